@@ -7,7 +7,6 @@ use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
-use tutti_abi::DType;
 
 use crate::files::{Format, directory_of, failed};
 use crate::{FormatError, Program, Settings, Variant, digest, source_digest};
@@ -108,14 +107,9 @@ impl Bundle {
         world: u32,
         settings: &Settings,
     ) -> Result<&Program, String> {
-        let canonical = |value: &String| {
-            value.parse::<DType>().map_or(value.clone(), |dtype| dtype.to_string())
-        };
         let mut fitting = self.runnable(targets, world);
         fitting.retain(|program| {
-            settings
-                .iter()
-                .all(|(name, value)| program.identity.settings.get(name) == Some(&canonical(value)))
+            settings.iter().all(|(name, value)| program.identity.has(name, value))
         });
         let count = match fitting[..] {
             [first, ref others @ ..]

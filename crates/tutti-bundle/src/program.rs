@@ -99,6 +99,14 @@ pub struct Step {
     pub blocks: u32,
 }
 
+impl Identity {
+    /// Whether it was compiled with `name` set to `value`, under any spelling of a dtype.
+    pub fn has(&self, name: &str, value: &str) -> bool {
+        let canonical = value.parse::<DType>().map_or(value.into(), |dtype| dtype.to_string());
+        self.settings.get(name).is_some_and(|compiled| *compiled == canonical || compiled == value)
+    }
+}
+
 impl Plan {
     pub fn step(&self, bytes: u64) -> Option<Step> {
         self.steps.iter().rfind(|step| step.from_bytes <= bytes).copied()

@@ -78,7 +78,7 @@ impl Origin {
         let mut programs = bundle.runnable(group.targets(), group.world());
         programs.retain(|program| {
             let identity = &program.identity;
-            settings.iter().all(|(name, value)| identity.settings.get(name) == Some(value))
+            settings.iter().all(|(name, value)| identity.has(name, value))
                 && (identity.strict || !strict)
         });
         if programs.is_empty() {

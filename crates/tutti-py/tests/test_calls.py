@@ -62,6 +62,8 @@ def sources(rank, size, device, folder):
         tutti.Source((folder / "sum.tutti").read_text()),
     ]:
         assert comm.load(source)(flat).tolist() == [3] * 16
+    for spelling in ["f32", "float32", torch.float32]:
+        assert comm.load(folder / "bundle", T=spelling)(flat).tolist() == [3] * 16
     assert comm.load("all_reduce", op="max", protocol="staged")(flat, flat).tolist() == [2] * 16
     assert comm.all_reduce(x.t(), "prod").tolist() == [[4, 4]] * 8
 

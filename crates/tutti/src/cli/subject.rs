@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tutti_abi::{DType, Signature};
+use tutti_abi::Signature;
 use tutti_bundle::{Bundle, MANIFEST, Plan, Program, Settings};
 use tutti_runtime::Group;
 use tutti_sim::Data;
@@ -168,9 +168,9 @@ fn fit(program: &Program, wanted: &Wanted) -> Result<Settings, Error> {
         return refuse("`--strict`".into());
     }
     for (name, value) in &settings {
-        let canonical = value.parse::<DType>().map_or(value.clone(), |dtype| dtype.to_string());
-        let is_scalar = program.signature.scalars.iter().any(|scalar| scalar.name == *name);
-        if identity.settings.get(name).map_or(!is_scalar, |compiled| *compiled != canonical) {
+        let is_open = !identity.settings.contains_key(name)
+            && program.signature.scalars.iter().any(|scalar| scalar.name == *name);
+        if !is_open && !identity.has(name, value) {
             return refuse(format!("{name}={value}"));
         }
     }
