@@ -1,15 +1,15 @@
 //! NVIDIA GPUs, through the driver, which is loaded when it is first needed.
 
+mod loading;
 mod sharing;
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
-use tutti_abi::ENTRY;
 
 use crate::Error;
 use crate::device::{
@@ -252,39 +252,7 @@ impl Device for Cuda {
     }
 
     fn load(&self, code: &[u8]) -> Result<Resource, Error> {
-        let [text, entry] =
-            [code, ENTRY.as_bytes()].map(|bytes| CString::new(bytes).unwrap_or_default());
-        let (mut module, mut function, mut log) = (null_mut(), null_mut(), [0u8; 2048]);
-        let mut options = [
-            sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            sys::CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
-        // SAFETY: the text ends in a zero, and the log comes with its size.
-        let loaded = unsafe {
-            driver!(
-                self,
-                cuModuleLoadDataEx(
-                    &mut module,
-                    text.as_ptr().cast(),
-                    2,
-                    options.as_mut_ptr(),
-                    values.as_mut_ptr()
-                )
-            )
-        };
-        loaded.map_err(|error| {
-            Error::Program(format!(
-                "{error} {}",
-                CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy()
-            ))
-        })?;
-        // SAFETY: the owner unloads the module once.
-        let resource =
-            self.own(module as u64, |module| unsafe { sys::cuModuleUnload(module as _) });
-        // SAFETY: the module is live. This also loads the function now, and not while a peer spins.
-        unsafe { driver!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))? };
-        Ok(Resource { handle: function as u64, ..resource })
+        self.load_function(code)
     }
 
     fn occupancy(&self, function: &Resource, threads: u32) -> Result<u32, Error> {
