@@ -2,13 +2,17 @@
 
 use tutti_bundle::Settings;
 
-/// Whether two variants differ in one respect. More threads with as much work each is one.
+/// Whether two variants differ in one respect. More threads with as much work each is one, and
+/// `lean` goes with the protocol.
 pub fn are_neighbours(a: &Settings, b: &Settings) -> bool {
     let ratio =
         |name: &str| Some(a.get(name)?.parse::<f64>().ok()? / b.get(name)?.parse::<f64>().ok()?);
     let is_step = |name: &str| ratio(name).is_some_and(|ratio| (0.5..=2.0).contains(&ratio));
-    let differing: Vec<&str> =
-        a.keys().map(String::as_str).filter(|&name| a.get(name) != b.get(name)).collect();
+    let differing: Vec<&str> = a
+        .keys()
+        .map(String::as_str)
+        .filter(|&name| name != "lean" && a.get(name) != b.get(name))
+        .collect();
     match differing[..] {
         [name @ ("threads" | "block")] => is_step(name),
         [_] => true,

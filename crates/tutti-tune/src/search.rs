@@ -63,6 +63,8 @@ struct Run<'a> {
     pool: Pool<'a>,
     ground: Ground,
     sizes: Vec<Size>,
+    /// The variants, in about the order in which the passes will want them.
+    likely: Vec<usize>,
     start: Instant,
     observer: &'a mut Observer<'a>,
 }
@@ -88,7 +90,12 @@ impl Search {
         }
         let pool = Pool::new(group, space, &self.calls[self.calls.len() - 1])?;
         let ground = Ground::new(group, space.signature(), &self.calls)?;
-        let mut run = Run { group, space, terms: self, pool, ground, sizes, start, observer };
+        let favourites = sizes.iter().flat_map(|size| size.family_favourites(space.variants()));
+        let ranked = (0..space.variants().len())
+            .flat_map(|place| sizes.iter().map(move |size| size.by_estimate[place]));
+        let likely = favourites.chain(ranked).collect();
+        let mut run =
+            Run { group, space, terms: self, pool, ground, sizes, likely, start, observer };
         for depth in 0.. {
             let mut whole = true;
             for index in 0..run.sizes.len() {
@@ -119,8 +126,8 @@ impl Run<'_> {
             Some(_) if depth == 0 || spent >= SEARCHING => return Ok(false),
             _ => {}
         }
-        // The early sizes compile for the later ones too, so each may take twice its share.
-        let share = (2.0 / (self.sizes.len() - index + 1) as f64).min(1.0);
+        // The early sizes compile for the later ones too, so each may take a little over its share.
+        let share = (1.25 / (self.sizes.len() - index) as f64).min(1.0);
         let (until, reach) =
             (spent + (SEARCHING - spent) * share, (1usize << (2 * depth).min(24)) / 4);
         let mut finished = self.enter(index, self.seeds(index, reach), until)?;
@@ -154,9 +161,11 @@ impl Run<'_> {
         let near = [index, index.wrapping_sub(1), index + 1]
             .into_iter()
             .filter_map(|index| self.sizes.get(index));
-        let mut seeds: Vec<Entrant> = near
-            .flat_map(|size| size.winner.into_iter().chain(size.leaders(2 + 2 * reach)))
-            .collect();
+        // If time is short only the first is tried, and a neighbour's winner can be far off.
+        let first = size.by_estimate.first().map(|&variant| Entrant { variant, blocks: u32::MAX });
+        let leading =
+            near.flat_map(|size| size.winner.into_iter().chain(size.leaders(2 + 2 * reach)));
+        let mut seeds: Vec<Entrant> = first.into_iter().chain(leading).collect();
         let liked = size
             .family_favourites(variants)
             .into_iter()
@@ -224,21 +233,28 @@ impl Run<'_> {
                 return Ok(false);
             }
             if self.pool.is_waiting(entrant.variant) {
-                let wanted = entrants[position..].iter().map(|entrant| entrant.variant);
-                let cores = worst(self.group, Ok(rayon::current_num_threads() as f64))?
-                    .unwrap_or(1.0) as usize;
-                let mut batch = vec![];
-                for variant in wanted.filter(|&variant| self.pool.is_waiting(variant)) {
-                    batch.extend(
-                        (batch.len() < cores && !batch.contains(&variant)).then_some(variant),
-                    );
-                }
-                self.pool.load(self.group, &batch)?;
+                self.load_batch(&entrants[position..])?;
             }
             self.time_briefly(index, entrant)?;
             self.report_skipped()?;
         }
         Ok(true)
+    }
+
+    /// Compiles the first of `entrants` that are new, one on each core. Cores that are left over take
+    /// what is likely to be wanted later, unless processes must load one variant after another.
+    fn load_batch(&mut self, entrants: &[Entrant]) -> Result<(), TuneError> {
+        let cores =
+            worst(self.group, Ok(rayon::current_num_threads() as f64))?.unwrap_or(1.0) as usize;
+        let is_alone = self.group.ranks().len() == self.group.world() as usize;
+        let later = if is_alone { &self.likely[..] } else { &[] };
+        let mut batch = vec![];
+        for variant in entrants.iter().map(|entrant| entrant.variant).chain(later.iter().copied()) {
+            if batch.len() < cores && self.pool.is_waiting(variant) && !batch.contains(&variant) {
+                batch.push(variant);
+            }
+        }
+        self.pool.load(self.group, &batch)
     }
 
     fn report_skipped(&mut self) -> Result<(), TuneError> {
