@@ -23,6 +23,11 @@ impl<'c> Access<'_, 'c> {
             Memory::Shared => ops.offset(vendor.shared_memory(ops), "i8", address),
             _ => ops.value("llvm.inttoptr", &[address], vendor.global_pointer(), &[]),
         };
+        if memory == Memory::Streaming
+            && let Some(loaded) = vendor.stream(ops, address, stored)
+        {
+            return loaded;
+        }
         match (memory, vendor.widest_atomic()) {
             (Memory::Relaxed(_), Some(piece)) if self.count > 1 => {
                 return self.in_pieces(memory, pointer, stored, piece);
@@ -61,7 +66,7 @@ impl<'c> Access<'_, 'c> {
 
     fn whole(self, memory: Memory, pointer: Val<'c>, stored: Option<Val<'c>>) -> Option<Val<'c>> {
         let (ordering, scope) = match memory {
-            Memory::Global | Memory::Shared => (None, None),
+            Memory::Global | Memory::Streaming | Memory::Shared => (None, None),
             Memory::Relaxed(_) if self.count > 1 => (None, None),
             Memory::Relaxed(reach) => (Some(RELAXED), self.vendor.scope(reach)),
             Memory::Ordered(reach) => {
@@ -75,6 +80,7 @@ impl<'c> Access<'_, 'c> {
             self.count > 1 && (self.vendor.pins_vectors() || matches!(memory, Memory::Relaxed(_)));
         let attributes = [
             ("volatile_", pinned.then_some("unit")),
+            ("nontemporal", (memory == Memory::Streaming && !pinned).then_some("unit")),
             ("alignment", Some(alignment.as_str())),
             ("ordering", ordering),
             ("syncscope", scope.as_deref()),

@@ -207,7 +207,7 @@ impl<'c> Translator<'_, 'c> {
                     &[("predicate", &predicate)],
                 );
             }
-            Pure::Thread | Pure::Block | Pure::NarrowPair(_) | Pure::Widen(_) => {
+            Pure::Thread | Pure::Block | Pure::Rsqrt | Pure::NarrowPair(_) | Pure::Widen(_) => {
                 return self.vendor.pure(ops, op, &values, ty);
             }
             Pure::Add => either("arith.addf", "arith.addi"),

@@ -45,13 +45,13 @@ impl Vendor for Nvptx {
 
     fn skeleton(
         &self,
-        &Program { words, threads, shared_bytes, holds_tiles, .. }: &Program,
+        &Program { words, threads, shared_bytes, avoids_spills, .. }: &Program,
     ) -> String {
         let shared = format!(
             "llvm.mlir.global internal @shared() {{addr_space = 3 : i32, alignment = 16 : i64}} : !llvm.array<{shared_bytes} x i8>"
         );
         // Without a stated minimum, the assembler spills a little to fit one block more.
-        let occupancy = if holds_tiles { "nvvm.minctasm = 1 : i32," } else { "" };
+        let occupancy = if avoids_spills { "nvvm.minctasm = 1 : i32," } else { "" };
         format!(
             "{}
             llvm.func @{ENTRY}(%arguments: !llvm.ptr {{llvm.byval = !llvm.array<{words} x i64>, llvm.align = 8 : i64, nvvm.grid_constant}})
@@ -62,6 +62,32 @@ impl Vendor for Nvptx {
 
     fn global_pointer(&self) -> &'static str {
         "!llvm.ptr<1>"
+    }
+
+    fn stream<'c>(
+        &self,
+        ops: &Ops<'c, '_>,
+        address: Val<'c>,
+        stored: &[Val<'c>],
+    ) -> Option<Vec<Val<'c>>> {
+        let (text, constraints, result) = match stored {
+            [] => (
+                "ld.global.cs.v4.b32 {$0, $1, $2, $3}, [$4];",
+                "=r,=r,=r,=r,l,~{memory}",
+                Some("!llvm.struct<(i32, i32, i32, i32)>"),
+            ),
+            _ => ("st.global.cs.v4.b32 [$0], {$1, $2, $3, $4};", "l,r,r,r,r,~{memory}", None),
+        };
+        let word = |words, index| {
+            ops.value(
+                "llvm.extractvalue",
+                &[words],
+                "i32",
+                &[("position", &format!("array<i64: {index}>"))],
+            )
+        };
+        let loaded = ops.assembly(text, constraints, &[&[address], stored].concat(), result);
+        Some(loaded.map_or(vec![], |words| (0..4).map(|index| word(words, index)).collect()))
     }
 
     fn shared_memory<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
@@ -79,7 +105,7 @@ impl Vendor for Nvptx {
         match op {
             Pure::Thread => ops.value("nvvm.read.ptx.sreg.tid.x", &[], "i32", &[]),
             Pure::Block => ops.value("nvvm.read.ptx.sreg.ctaid.x", &[], "i32", &[]),
-
+            Pure::Rsqrt => convert("rsqrt.approx.f32 $0, $1;", "=f,f", args, "f32"),
             Pure::NarrowPair(DType::BF16) => {
                 convert("cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", args, "i32")
             }

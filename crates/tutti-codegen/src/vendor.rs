@@ -46,6 +46,17 @@ pub trait Vendor {
         None
     }
 
+    /// Stores four words, or if there are none loads them, as the first to leave the cache. `None` if
+    /// LLVM's own hint does that.
+    fn stream<'c>(
+        &self,
+        _ops: &Ops<'c, '_>,
+        _address: Val<'c>,
+        _stored: &[Val<'c>],
+    ) -> Option<Vec<Val<'c>>> {
+        None
+    }
+
     /// Assembly that must follow every release fence. With it, no access releases by itself.
     fn after_release(&self) -> Option<&'static str> {
         None
@@ -64,7 +75,7 @@ pub trait Vendor {
     /// LLVM's name for `reach`, unless it means the whole system.
     fn scope(&self, reach: Reach) -> Option<&'static str>;
 
-    /// The numbers of the thread and its block, and the conversions of native narrow floats.
+    /// The numbers of the thread and its block, and the target's native arithmetic and conversions.
     fn pure<'c>(&self, ops: &Ops<'c, '_>, op: Pure, args: &[Val<'c>], ty: Ty) -> Val<'c>;
 
     /// Every effect but variables, loads, stores and fences.

@@ -10,7 +10,7 @@ use strum::VariantArray;
 use tutti_abi::state::MAX_BLOCKS;
 
 use self::traits::{Reduction, Traits};
-use crate::{Algorithm, Kernel, Protocol, Target};
+use crate::{Algorithm, Backend, Kernel, Protocol, Target};
 
 /// Choices by name, as the command line and the stored formats hold them.
 pub type Choices = BTreeMap<String, String>;
@@ -30,6 +30,10 @@ pub struct Config {
     pub loads: u32,
     /// Whether a launch may start before the previous one ends.
     pub overlap: bool,
+    /// Whether the assembler may spill a little, so that more blocks are resident.
+    pub lean: Option<bool>,
+    /// Whether tiles of tensors are the first to leave the cache, so that mail stays there.
+    pub streaming: Option<bool>,
     /// Whether blocks that have no tile help with the others' accumulating loops.
     pub split: Option<bool>,
     pub algorithm: Option<Algorithm>,
@@ -58,10 +62,12 @@ impl Config {
         "algorithm",
         "block",
         "blocks",
+        "lean",
         "loads",
         "overlap",
         "protocol",
         "split",
+        "streaming",
         "threads",
         "width",
     ];
@@ -80,6 +86,7 @@ impl Config {
             .fixed_vectors
             .div_ceil(if traits.exchanges_largest { 2 } else { 4 })
             .next_power_of_two();
+        let exchanges = !traits.protocols.is_empty();
         let mut config = Self {
             block: 1,
             width: traits.has_width.then_some(1),
@@ -88,6 +95,8 @@ impl Config {
             loads: MAX_LOADS,
             overlap: target.overlapped_launch,
             split: traits.accumulates.then_some(true),
+            lean: (exchanges && matches!(target.backend, Backend::Nvptx { .. })).then_some(false),
+            streaming: exchanges.then_some(false),
             algorithm: traits.all_reduces.then_some(Algorithm::OneShot),
             protocol: traits.protocols.first().copied(),
         };
@@ -115,7 +124,12 @@ impl Config {
         fixed: &Choices,
     ) -> Result<Vec<Self>, ConfigError> {
         let (untuned, traits) = (Self::untuned(kernel, target, fixed)?, Traits::of(kernel));
-        let mut all = vec![];
+        let (usual, mut all) = (target.thread_choices[0], vec![]);
+        let held = |config: &Config| {
+            u64::from(config.block / traits.vector)
+                .max(traits.fixed_vectors)
+                .div_ceil(config.threads.into())
+        };
         // Where the source fixes a tile's size, few threads would each hold too much of it.
         for &threads in target.thread_choices.iter().filter(|&&threads| {
             traits.fixed_vectors <= u64::from(8 * threads) || threads == untuned.threads
@@ -160,17 +174,34 @@ impl Config {
                 .collect()
         });
         vary(&|config| {
-            let vectors = u64::from(config.block / traits.vector)
-                .max(traits.fixed_vectors)
-                .div_ceil(config.threads.into());
-            let matters = traits.streams > 1 && vectors * traits.streams > FEW_LOADS.into();
+            let matters = traits.streams > 1 && held(&config) * traits.streams > FEW_LOADS.into();
             [config]
                 .into_iter()
                 .chain(matters.then_some(Self { loads: FEW_LOADS, ..config }))
                 .collect()
         });
+        // What is left with the sender needs no registers, and has a fence to spread over a long tile.
+        let is_long = |config: &Config| {
+            let long = held(config) >= 4 || config.block >= MAX_VECTORS * traits.vector;
+            long && config.protocol == Some(Protocol::Staged)
+        };
+        vary(&|config| {
+            let relays = config.relays() && config.threads >= usual / 2;
+            let longer =
+                (is_long(&config) && relays).then_some(Self { block: 2 * config.block, ..config });
+            [config].into_iter().chain(longer).collect()
+        });
+        vary(&|config| {
+            let matters = is_long(&config) && !config.overlap;
+            [config]
+                .into_iter()
+                .chain(matters.then_some(Self { streaming: Some(true), ..config }))
+                .collect()
+        });
         let mut space = vec![untuned];
         for mut config in all {
+            // Barriers are hidden by other blocks, and polls are not.
+            config.lean = config.lean.and(Some(config.protocol == Some(Protocol::Staged)));
             config.apply(fixed, target)?;
             if !space.contains(&config) {
                 space.push(config);
@@ -179,20 +210,38 @@ impl Config {
         Ok(space)
     }
 
+    /// Whether an all-reduce is folded from slot to slot, and so holds no tile meanwhile.
+    pub fn relays(&self) -> bool {
+        (self.algorithm, self.protocol) == (Some(Algorithm::TwoShot), Some(Protocol::Staged))
+    }
+
     pub fn choices(&self) -> Choices {
         fn text(choice: Option<impl Display>) -> Option<String> {
             choice.map(|choice| choice.to_string())
         }
-        let Self { block, width, threads, blocks, loads, overlap, split, algorithm, protocol } =
-            *self;
+        let Self {
+            block,
+            width,
+            threads,
+            blocks,
+            loads,
+            overlap,
+            lean,
+            streaming,
+            split,
+            algorithm,
+            protocol,
+        } = *self;
         let values = [
             text(algorithm),
             text(Some(block)),
             text(Some(blocks)),
+            text(lean),
             text(Some(loads)),
             text(Some(overlap)),
             text(protocol),
             text(split),
+            text(streaming),
             text(Some(threads)),
             text(width),
         ];
@@ -233,6 +282,8 @@ impl Config {
                 }
                 "overlap" => self.overlap = flag()? && target.overlapped_launch,
                 "split" => self.split = self.split.and(Some(flag()?)),
+                "lean" => self.lean = self.lean.and(Some(flag()?)),
+                "streaming" => self.streaming = self.streaming.and(Some(flag()?)),
                 "algorithm" => {
                     self.algorithm = self.algorithm.and(Some(one_of(value).map_err(refuse)?))
                 }

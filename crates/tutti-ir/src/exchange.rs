@@ -53,7 +53,7 @@ impl Pattern {
 pub enum Algorithm {
     /// Every rank folds everything.
     OneShot,
-    /// Each wave's elements have an owner, which folds them and shares the result.
+    /// Each part of a tile has an owner, which folds it and shares the result.
     TwoShot,
 }
 
@@ -87,6 +87,8 @@ pub enum Route {
     Each,
     /// To or from the peer that an operand names.
     One,
+    /// From every rank, this one too, the share of the tiles that it has [relayed](crate::OpKind::Relay).
+    Shares,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +101,11 @@ pub struct Mail {
 }
 
 impl Mail {
+    /// The mail in which a relay passes this on.
+    pub fn relayed(self) -> Mail {
+        Mail { mailbox: self.mailbox ^ 1, route: Route::Shares, ..self }
+    }
+
     /// How many operands precede the tiles: the step, and perhaps the peer.
     pub fn header(self) -> usize {
         1 + usize::from(self.route == Route::One)

@@ -78,6 +78,9 @@ pub enum OpKind {
     /// `(step, [peer], this rank's own tiles...)`: waits for what was sent in that step. From every
     /// peer it gives each rank's tiles in turn, or their fold.
     Take(Mail, Option<Fold>),
+    /// `(step, tiles...)`, for mail that is pulled: folds this rank's share of what every rank sent in
+    /// that step, and sends that on. The tiles give only their types.
+    Relay(Mail, Fold),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
@@ -282,7 +285,11 @@ impl Op {
             op.sync().is_some()
                 || matches!(
                     op.kind,
-                    OpKind::Collective(..) | OpKind::Step(_) | OpKind::Send(_) | OpKind::Take(..)
+                    OpKind::Collective(..)
+                        | OpKind::Step(_)
+                        | OpKind::Send(_)
+                        | OpKind::Take(..)
+                        | OpKind::Relay(..)
                 )
         })
     }

@@ -66,6 +66,8 @@ pub struct Target {
     pub unfenced_edges: bool,
     /// The narrow floats that the hardware converts to and from `f32`.
     pub native_floats: &'static [DType],
+    /// Whether one instruction gives `rsqrt` of any `f32` within the language's bound.
+    pub native_rsqrt: bool,
     /// The thread counts worth timing; the first is the default.
     pub thread_choices: &'static [u32],
     /// The most blocks of an untuned launch.
@@ -84,10 +86,10 @@ const AMPERE: Target = Target {
     max_threads: 1024,
     block_registers: 65536,
     thread_registers: 255,
-
     overlapped_launch: false,
     unfenced_edges: true,
     native_floats: &[DType::BF16, DType::F16],
+    native_rsqrt: true,
     thread_choices: &[256, 32, 64, 128, 512, 1024],
     default_blocks: 1024,
     hardware: A100,
@@ -107,6 +109,7 @@ const HOST: Target = Target {
     backend: Backend::Host,
     unfenced_edges: false,
     native_floats: &[],
+    native_rsqrt: false,
     thread_choices: &[64, 32, 128],
     default_blocks: 4,
     modelled: false,
@@ -121,10 +124,10 @@ const CDNA2: Target = Target {
     max_threads: 1024,
     block_registers: 131072,
     thread_registers: 256,
-
     overlapped_launch: false,
     unfenced_edges: false,
     native_floats: &[DType::F16],
+    native_rsqrt: false,
     // One wave for each of a compute unit's four SIMDs, and four such blocks for each unit.
     thread_choices: &[256, 64, 128, 512, 1024],
     default_blocks: 4 * MI250.multiprocessors,

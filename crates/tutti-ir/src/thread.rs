@@ -103,6 +103,8 @@ pub enum Pure {
     FloatNeg,
     FloatAbs,
     Sqrt,
+    /// Of an `F32`, to within a few units in the last place. Only where the target has it.
+    Rsqrt,
     Floor,
     Ceil,
     RoundEven,
@@ -125,6 +127,8 @@ pub enum Reach {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     Global,
+    /// Global, with the hint that it will not be touched again soon.
+    Streaming,
     /// The block's own memory; the address is an `I32` offset.
     Shared,
     /// Global and atomic, ordering nothing. Of an access in several parts, each part is atomic.
@@ -197,8 +201,8 @@ pub struct Program {
     /// The length of the launch arguments.
     pub words: u32,
     pub shared_bytes: u32,
-    /// Whether tiles stay in registers across waits, so that a spill costs more than a resident block gains.
-    pub holds_tiles: bool,
+    /// Whether a spill costs more than a resident block gains.
+    pub avoids_spills: bool,
     pub registers: Vec<Ty>,
     pub variables: Vec<Ty>,
     pub body: Vec<Inst>,

@@ -12,8 +12,8 @@ use std::ops::Deref;
 use tutti_abi::{DType, MAX_WORLD, Size};
 
 use crate::{
-    Binary, Extent, Index, Kernel, Location, Op, OpKind, Place, Region, Route, Scope, Type, Unary,
-    Value,
+    Binary, Extent, Index, Kernel, Location, Op, OpKind, Place, Protocol, Region, Route, Scope,
+    Type, Unary, Value,
 };
 
 /// A kernel that has passed the verifier.
@@ -198,9 +198,10 @@ impl<'a> Verifier<'a> {
             {
                 Ok(())
             }
-            (OpKind::Collective(..) | OpKind::Send(_) | OpKind::Take(..), []) => {
-                require(self.exchanges(&op.kind, &operands, &results), "an exchange is ill typed")
-            }
+            (
+                OpKind::Collective(..) | OpKind::Send(_) | OpKind::Take(..) | OpKind::Relay(..),
+                [],
+            ) => require(self.exchanges(&op.kind, &operands, &results), "an exchange is ill typed"),
             (kind, []) if let [result] = results[..] => {
                 require(self.computes(kind, &operands, result), "an operation is ill typed")
             }
@@ -272,11 +273,19 @@ impl<'a> Verifier<'a> {
                     && fold.is_some() == pattern.folds()
                     && tiles.iter().zip(results).all(fits)
             }
-            OpKind::Send(mail) | OpKind::Take(mail, _)
+            OpKind::Send(mail) | OpKind::Take(mail, _) | OpKind::Relay(mail, _)
                 if let Some((header, tiles @ [_, ..])) =
                     operands.split_at_checked(mail.header()) =>
             {
+                let is_staged = mail.protocol == Protocol::Staged;
                 let fits = match *kind {
+                    OpKind::Take(_, None) if mail.route == Route::Shares => {
+                        is_staged && results == tiles
+                    }
+                    _ if mail.route == Route::Shares => false,
+                    OpKind::Relay(..) => {
+                        is_staged && mail.route == Route::All && results.is_empty()
+                    }
                     OpKind::Take(_, fold) => {
                         results
                             == tiles.repeat(if fold.is_some() || mail.route == Route::One {

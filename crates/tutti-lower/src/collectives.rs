@@ -73,8 +73,16 @@ impl Site {
         let ((tiles, root), pulled) =
             (op.operands.split_at(op.results.len()), wire(self.protocol).is_pulled());
         let rank = editor.index(OpKind::Rank, &[]);
+        let two_shot = algorithm == Some(Algorithm::TwoShot) && editor.kernel.world > 1;
         match pattern {
-            Pattern::AllReduce if algorithm == Some(Algorithm::TwoShot) => {
+            Pattern::AllReduce
+                if two_shot
+                    && pulled
+                    && let Some(fold) = fold =>
+            {
+                self.relay(editor, tiles, fold)
+            }
+            Pattern::AllReduce if two_shot => {
                 let owner = editor.index(OpKind::Owner, &[]);
                 let owns = editor.compare(Compare::Eq, owner, rank);
                 let folded = self.collect_at(editor, (owner, owns), tiles, fold);
@@ -155,8 +163,8 @@ impl Site {
         own: &[Value],
         fold: Option<Fold>,
     ) -> Vec<Value> {
-        let copies =
-            if fold.is_some() || peer.is_some() { 1 } else { editor.kernel.world as usize };
+        let single = fold.is_some() || matches!(mail.route, Route::One | Route::Shares);
+        let copies = if single { 1 } else { editor.kernel.world as usize };
         let types = editor.types(&own.repeat(copies));
         editor.emit(
             OpKind::Take(mail, fold),
@@ -177,6 +185,17 @@ impl Site {
         self.send(editor, self.mail(false, route), None, sent);
         self.deliver(editor);
         self.take(editor, self.mail(false, route), None, own, fold)
+    }
+
+    /// Two-shot through memory. After a barrier any thread may fold any element, so all share that work,
+    /// and no tile stays in registers. Each barrier frees the other mailbox, so one slot is enough.
+    fn relay(&self, editor: &mut Editor, tiles: &[Value], fold: Fold) -> Vec<Value> {
+        let mail = Mail { slots: 1, ..self.mail(false, Route::All) };
+        self.send(editor, mail, None, tiles);
+        self.deliver(editor);
+        editor.effect(OpKind::Relay(mail, fold), &[&[self.step], tiles].concat());
+        self.deliver(editor);
+        self.take(editor, mail.relayed(), None, tiles, None)
     }
 
     /// The fold of all ranks' tiles on the owner, and their own tiles on the others.

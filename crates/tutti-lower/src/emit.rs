@@ -19,7 +19,8 @@ use std::collections::{HashMap, HashSet};
 use tutti_abi::{ArgumentLayout, DType, Mailboxes, Size};
 use tutti_ir::thread::{Effect, Program, Pure, Reg, Sign, Ty, Var};
 use tutti_ir::{
-    AxisId, Compare, Config, Extent, Kernel, Location, Op, OpKind, Region, Scope, Target, Value,
+    AxisId, Compare, Config, Extent, Kernel, Location, Op, OpKind, Region, Route, Scope, Target,
+    Value,
 };
 
 use self::builder::Code;
@@ -50,6 +51,8 @@ pub struct Emitter<'a> {
     target: &'static Target,
     /// See [`Config::loads`].
     loads: u32,
+    /// See [`Config::streaming`].
+    streaming: bool,
     arguments: ArgumentLayout,
     code: Code,
     tiles: Vec<Tile>,
@@ -97,6 +100,7 @@ pub fn run(
         layouts,
         target,
         loads: config.loads,
+        streaming: config.streaming == Some(true),
         arguments,
         code: Code::new(),
         tiles: vec![Tile::default(); kernel.types.len()],
@@ -128,7 +132,7 @@ pub fn run(
             threads: layouts.threads,
             words,
             shared_bytes: emitter.shared_bytes,
-            holds_tiles: mailboxes.is_some(),
+            avoids_spills: config.lean == Some(false),
             registers,
             variables,
             body,
@@ -219,6 +223,8 @@ impl<'a> Emitter<'a> {
             OpKind::Tiles(axes) => return self.tile_loop(op, axes),
 
             OpKind::Send(mail) => self.send(op, *mail),
+            OpKind::Relay(mail, fold) => self.relay(op, *mail, *fold),
+            OpKind::Take(mail, _) if mail.route == Route::Shares => self.take_shares(op, *mail),
             OpKind::Take(mail, fold) => self.take(op, *mail, *fold),
             OpKind::CheckRank => self.check_rank(self.scalar(op.operands[0])),
             OpKind::Converge(Scope::Block) => self.effect(Effect::Converge, &[]),

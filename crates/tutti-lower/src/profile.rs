@@ -1,7 +1,7 @@
 //! What a variant moves and waits for, counted for the cost model.
 
 use tutti_abi::Size;
-use tutti_ir::{Kernel, Op, OpKind, Region, Route, Value};
+use tutti_ir::{Kernel, Mail, Op, OpKind, Region, Route, Value};
 
 use crate::protocols::wire;
 use crate::ranges;
@@ -82,6 +82,15 @@ impl Counter<'_> {
                 OpKind::Step(counter) => {
                     profile.thread_fences +=
                         counter.round.map_or(0.0, |round| 1.0 / f64::from(round))
+                }
+                OpKind::Relay(..) | OpKind::Take(Mail { route: Route::Shares, .. }, _) => {
+                    let bytes = self.bytes(&op.operands[1..]);
+                    let stored = if op.results.is_empty() { bytes / world } else { 0.0 };
+                    profile.link_bytes += share * bytes * (world - 1.0) / world;
+                    profile.mailbox_bytes += share * (bytes / world + stored);
+                    profile.stored_bytes += share * stored;
+                    profile.footprint_bytes += share * stored;
+                    profile.crossings += 2.0;
                 }
                 OpKind::Send(_) | OpKind::Take(..) => self.mail(op, share, profile),
                 OpKind::If => {

@@ -113,7 +113,8 @@ impl<'a> Rank<'a> {
                     | OpKind::Owner
                     | OpKind::Step(_)
                     | OpKind::Send(_)
-                    | OpKind::Take(..) => return Err(SimError::Lowered),
+                    | OpKind::Take(..)
+                    | OpKind::Relay(..) => return Err(SimError::Lowered),
                     _ => self.frame.values[op.results[0].index()] = self.frame.compute(op),
                 }
             }

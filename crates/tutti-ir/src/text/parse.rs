@@ -279,6 +279,7 @@ impl<'a> Parser<'a> {
             }),
             "send" => OpKind::Send(self.mail()?),
             "take" => OpKind::Take(self.mail()?, self.optional("a fold")?),
+            "relay" => OpKind::Relay(self.mail()?, self.word("a fold")?),
             "iota" => OpKind::Iota,
             "select" => OpKind::Select,
             "convert" => OpKind::Convert,

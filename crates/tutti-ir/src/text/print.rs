@@ -151,6 +151,7 @@ impl Printer<'_> {
             OpKind::Step(counter) => format!("step {}{}", counter.number, optional(&counter.round)),
             OpKind::Send(mail) => format!("send {mail}"),
             OpKind::Take(mail, fold) => format!("take {mail}{}", optional(fold)),
+            OpKind::Relay(mail, fold) => format!("relay {mail} {fold}"),
             OpKind::Iota => "iota".into(),
             OpKind::Unary(op) => op.to_string(),
             OpKind::Binary(op) => op.to_string(),

@@ -1,7 +1,7 @@
 //! Addresses and masks: where each vector of a load or a store lies, and whether it is there.
 
 use tutti_abi::{DType, Size, SizeOp};
-use tutti_ir::thread::{Pure, Reg, Sign, Ty};
+use tutti_ir::thread::{Memory, Pure, Reg, Sign, Ty};
 use tutti_ir::{Binary, Compare, Extent, Index, Op, VECTOR_BYTES};
 
 use super::{Current, Emitter};
@@ -12,7 +12,9 @@ pub struct Vector {
     pub registers: Vec<usize>,
     /// The slots of its first element.
     slots: Vec<u32>,
-    pub address: Reg,
+    /// Its address is the sum of these. Vectors that share the first keep one register between them.
+    base: Reg,
+    offset: u64,
     /// Whether its gathered indices are within the tensor.
     gathered: Reg,
 }
@@ -38,6 +40,8 @@ pub struct Access<'a> {
     fixed: Reg,
     /// Zero if every vector is aligned to its size.
     pub skew: Reg,
+    /// For its vectors, when the tile is whole.
+    pub memory: Memory,
 }
 
 impl Access<'_> {
@@ -170,9 +174,14 @@ impl<'a> Emitter<'a> {
                 (address, gathered) =
                     (self.advance(address, index, *stride), self.and(gathered, inside));
             }
+            let mut offset = 0u64;
             for ((dim, &slot), &step) in layout.dims.iter().zip(&slots).zip(&steps) {
-                let offset = self.i32(dim.offset(slot));
-                address = self.advance(address, offset, step);
+                if let Some(step) = self.known(step) {
+                    offset = offset.wrapping_add(step.wrapping_mul(dim.offset(slot).into()));
+                } else {
+                    let steps = self.i32(dim.offset(slot));
+                    address = self.advance(address, steps, step);
+                }
             }
             let first = slots.clone();
             let register = |_| {
@@ -183,11 +192,16 @@ impl<'a> Emitter<'a> {
             vectors.push(Vector {
                 registers: (0..width).map(register).collect(),
                 slots: first,
-                address,
+                base: address,
+                offset,
                 gathered,
             });
         }
+        // What has no tile's axis is the same in every iteration.
+        let moves_on = ty.shape.iter().any(|extent| matches!(extent, Extent::Tile(_)));
+        let streams = self.streaming && moves_on && width * bytes == VECTOR_BYTES;
         Access {
+            memory: if streams { Memory::Streaming } else { Memory::Global },
             layout,
             dtype: ty.dtype,
             vectors,
@@ -198,6 +212,12 @@ impl<'a> Emitter<'a> {
             fixed,
             skew,
         }
+    }
+
+    /// The address that is `bytes` into `vector`.
+    pub fn address(&mut self, vector: &Vector, bytes: Reg) -> Reg {
+        let moved = self.add(vector.base, bytes);
+        self.with(Pure::Add, moved, vector.offset)
     }
 
     /// `address + count * step`

@@ -36,6 +36,9 @@ impl Emitter<'_> {
             Unary::Exp => return self.exp(x),
             Unary::Log => return self.log(x),
             Unary::Tanh => return self.tanh(x),
+            Unary::Rsqrt if ty == Ty::F32 && self.target.native_rsqrt => {
+                return self.pure(Pure::Rsqrt, &[x], ty);
+            }
             Unary::Rsqrt => self.pure(Pure::Sqrt, &[x], ty),
             _ => {
                 let negated = self.pure(Pure::FloatNeg, &[x], ty);

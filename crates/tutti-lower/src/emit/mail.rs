@@ -5,6 +5,7 @@
 
 mod counters;
 mod fold;
+mod shares;
 
 use std::collections::BTreeMap;
 
@@ -261,13 +262,18 @@ impl Emitter<'_> {
         }
     }
 
+    /// How many cells may be in flight from each of so many ranks.
+    fn cells_together(&self, ranks: usize) -> usize {
+        let registers =
+            POLL_REGISTERS.min(4 * self.loads).min(self.target.registers(self.layouts.threads) / 3);
+        (registers as usize / (4 * ranks.max(1))).max(1)
+    }
+
     pub fn take(&mut self, op: &Op, mail: Mail, fold: Option<Fold>) {
         let tiles = &op.operands[mail.header()..];
         let mailbox = self.mailbox(mail, tiles);
         let (own, peers) = (self.cut_into_cells(&mailbox, tiles), self.peers(op, mail));
-        let registers =
-            POLL_REGISTERS.min(4 * self.loads).min(self.target.registers(self.layouts.threads) / 3);
-        let together = (registers as usize / (4 * peers.len().max(1))).max(1);
+        let together = self.cells_together(peers.len());
         let mut results: Vec<Vec<Reg>> = vec![vec![]; op.results.len()];
         for (cells, own) in mailbox.cells.chunks(together).zip(own.chunks(together)) {
             for ((cell, own), taken) in

@@ -20,6 +20,12 @@ enum Form {
     Elements,
 }
 
+impl Form {
+    fn memory(self, access: &Access) -> Memory {
+        if let Form::Whole = self { access.memory } else { Memory::Global }
+    }
+}
+
 impl<'a> Emitter<'a> {
     fn in_each_form(&mut self, accesses: &[Access], mut emit: impl FnMut(&mut Self, Form)) {
         let (mut whole, mut skew) = (self.bool(true), self.i32(0));
@@ -44,26 +50,33 @@ impl<'a> Emitter<'a> {
         });
     }
 
-    fn vector_present(&mut self, form: Form, access: &Access, vector: &Vector) -> Reg {
-        let first = self.i32(0);
-        if let Form::Whole = form {
-            self.present_in_whole(access, vector)
-        } else {
-            self.present(access, vector, first)
+    /// Whether `vector` is there, and its address.
+    fn vector(&mut self, form: Form, access: &Access, vector: &Vector) -> (Reg, Reg) {
+        let (first, zero) = (self.i32(0), self.i64(0));
+        match form {
+            Form::Whole => (self.present_in_whole(access, vector), self.address(vector, zero)),
+            _ => self.element(access, vector, first),
         }
     }
 
     /// Whether the element that is `step` into `vector` is there, and its address.
     fn element(&mut self, access: &Access, vector: &Vector, step: Reg) -> (Reg, Reg) {
-        let bytes = self.i64(access.dtype.bytes().into());
-        (self.present(access, vector, step), self.advance(vector.address, step, bytes))
+        let (zero, bytes) = (self.i64(0), self.i64(access.dtype.bytes().into()));
+        let bytes = self.advance(zero, step, bytes);
+        (self.present(access, vector, step), self.address(vector, bytes))
     }
 
-    fn load_or_zeros(&mut self, present: Reg, address: Reg, bytes: u32) -> Vec<Reg> {
+    fn load_or_zeros(
+        &mut self,
+        memory: Memory,
+        present: Reg,
+        address: Reg,
+        bytes: u32,
+    ) -> Vec<Reg> {
         let state = self.argument(ArgumentLayout::STATE);
         let zeros = self.with(Pure::Add, state, state::ZEROS.into());
         let address = self.select(present, address, zeros);
-        self.load_words(Memory::Global, address, bytes)
+        self.load_words(memory, address, bytes)
     }
 
     pub fn loads(&mut self, ops: &'a [Op]) {
@@ -79,9 +92,13 @@ impl<'a> Emitter<'a> {
         self.in_each_form(&accesses, |emitter, form| match form {
             Form::Whole | Form::Vectors => {
                 for (access, vector, vars) in &loads {
-                    let present = emitter.vector_present(form, access, vector);
-                    let words =
-                        emitter.load_or_zeros(present, vector.address, access.vector_bytes());
+                    let (present, address) = emitter.vector(form, access, vector);
+                    let words = emitter.load_or_zeros(
+                        form.memory(access),
+                        present,
+                        address,
+                        access.vector_bytes(),
+                    );
                     emitter.set_all(vars, &words);
                 }
             }
@@ -113,7 +130,7 @@ impl<'a> Emitter<'a> {
                 let loads = || loads.iter().filter(|(access, ..)| access.width == width);
                 let load = |(access, vector, _): &(&Access, &Vector, _)| {
                     let (present, address) = emitter.element(access, vector, step);
-                    emitter.load_or_zeros(present, address, access.dtype.bytes())
+                    emitter.load_or_zeros(Memory::Global, present, address, access.dtype.bytes())
                 };
                 let loaded: Vec<Vec<Reg>> = loads().map(load).collect();
                 for ((access, _, vars), incoming) in loads().zip(loaded) {
@@ -168,9 +185,9 @@ impl<'a> Emitter<'a> {
 
     fn store_vectors(&mut self, form: Form, access: &Access, words: &[Vec<Reg>]) {
         for (vector, words) in access.vectors.iter().zip(words) {
-            let present = self.vector_present(form, access, vector);
+            let (present, address) = self.vector(form, access, vector);
             self.when(present, |emitter| {
-                emitter.store_words(Memory::Global, vector.address, words, access.vector_bytes())
+                emitter.store_words(form.memory(access), address, words, access.vector_bytes())
             });
         }
     }

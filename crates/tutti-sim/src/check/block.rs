@@ -52,7 +52,9 @@ pub fn needed_values(kernel: &Kernel) -> Vec<bool> {
             let used = op.results.iter().chain(carried).any(|value| needed[value.index()]);
             let operands = match op.kind {
                 OpKind::Store(_) => &op.operands[1..],
-                OpKind::Send(mail) | OpKind::Take(mail, _) => &op.operands[..mail.header()],
+                OpKind::Send(mail) | OpKind::Take(mail, _) | OpKind::Relay(mail, _) => {
+                    &op.operands[..mail.header()]
+                }
                 OpKind::If | OpKind::For | OpKind::Tiles(_) if !used && !op.is_quiet() => {
                     &op.operands[..op.operands.len()
                         - op.results.len() * usize::from(op.kind != OpKind::If)]
@@ -195,6 +197,10 @@ impl<'a> Block<'a> {
                     OpKind::Step(counter) => self.count(op, *counter),
                     OpKind::Send(mail) => self.send(op, *mail)?,
                     OpKind::Take(mail, _) => self.take(op, *mail).await?,
+                    OpKind::Relay(mail, _) => {
+                        self.take(op, *mail).await?;
+                        self.send(op, mail.relayed())?;
+                    }
                     OpKind::Collective(..) => self.forget(&op.results),
                     OpKind::Blocks => {
                         self.frame.set_all(&op.results, [Tile::scalar(self.blocks() as u64)])

@@ -42,7 +42,8 @@ impl Compiler {
         check(&self.signature, &variants.iter().collect::<Vec<_>>(), options).map_err(|finding| {
             let show = |(reading, config): &(usize, Config)| {
                 let shown = |(name, _): &(String, String)| {
-                    !["blocks", "loads", "overlap", "threads"].contains(&name.as_str())
+                    !["blocks", "lean", "loads", "overlap", "streaming", "threads"]
+                        .contains(&name.as_str())
                 };
                 show_choices(
                     &config

@@ -30,7 +30,7 @@ impl Compiler {
 
     /// What the model picks among: the static default under each algorithm and protocol, with and
     /// without overlap, and for tiles of one axis with fewer threads or two vectors for each. More
-    /// would not fit every kernel's registers.
+    /// would not fit every kernel's registers, unless the tile is relayed through memory.
     fn untuned_candidates(&self) -> Result<Vec<Config>, Error> {
         let kernel = &self.readings[0].kernel;
         let space = Config::space(kernel, self.target, &self.fixed)?;
@@ -41,14 +41,19 @@ impl Compiler {
         let flat = kernel.values().all(|value| kernel.long_axes(&kernel.ty(value).shape) <= 1);
         let near = |config: &Config| {
             let Config { algorithm, protocol, overlap, threads, block, .. } = *config;
-            let sized = flat
-                && [usual.threads / 4, usual.threads].contains(&threads)
-                && block <= 2 * threads * kernel.vector();
+            let vectors = block.div_ceil(threads * kernel.vector());
+            let most = if config.relays() && threads == usual.threads { 8 } else { 2 };
+            let sized =
+                flat && [usual.threads / 4, usual.threads].contains(&threads) && vectors <= most;
             let (threads, block) =
                 if sized { (threads, block) } else { (usual.threads, usual.block) };
             *config == Config { algorithm, protocol, overlap, threads, block, ..usual }
         };
-        Ok(space.into_iter().filter(near).collect())
+        Ok(space
+            .into_iter()
+            .map(|config| Config { lean: usual.lean, ..config })
+            .filter(near)
+            .collect())
     }
 
     /// The untuned choices for ranks that are placed so.

@@ -228,11 +228,12 @@ fn peer_loads(target: &str) {
         assert_eq!(flights(&listing, wide), vec![8; 2 * phases], "{kernel}");
         assert_eq!(flights(&listing, narrow), vec![8; phases], "{kernel}");
     }
-    // A collective loads its own tile in either of two forms, and then the seven others'.
+    // A collective loads its own tile in either of two forms, and then the seven others'. A relay
+    // loads every rank's share, and then the results.
     let collective = |choices: &str| {
         listing(&format!("all_reduce --set block=2048 --set threads=256 {choices}"))
     };
-    for (algorithm, wanted) in [("one_shot", &[1, 1, 7][..]), ("two_shot", &[1, 1, 1, 7])] {
+    for (algorithm, wanted) in [("one_shot", &[1, 1, 7][..]), ("two_shot", &[1, 1, 1, 8])] {
         let mut found = flights(
             &collective(&format!("--set protocol=staged --set algorithm={algorithm}")),
             wide,

@@ -19,6 +19,7 @@ mod hip;
 mod joining;
 mod library;
 mod numbers;
+mod relays;
 mod search;
 mod sums;
 mod sweeps;
@@ -53,6 +54,7 @@ fn main() -> std::process::ExitCode {
         library::register,
         examples::register,
         failures::register,
+        relays::register,
         search::register,
         sums::register,
         tuning::register,

@@ -211,6 +211,6 @@ fn switching() {
                 "{identity} gains nothing from two-shot: {switch:?}"
             );
         }
-        assert!(steps.len() <= 4, "{identity}: {steps:?}");
+        assert!(steps.len() <= 5, "{identity}: {steps:?}");
     }
 }
