@@ -1,5 +1,6 @@
 //! The project's chores. Run them as `cargo xtask NAME`.
 
+mod bench;
 mod check_time;
 mod demo;
 mod nccl;
@@ -50,6 +51,8 @@ enum Task {
     Nccl(nccl::Nccl),
     /// Pack the binary and the tests, to run on a GPU machine that has neither LLVM nor Rust
     Gpu(Export),
+    /// Pack one command that times Tutti beside its peers on a GPU machine
+    Bench(bench::Bench),
 }
 
 #[derive(Args)]
@@ -99,6 +102,7 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
         Task::Wheel(Export { hip }) => {
             Python::with("build")?.wheel(&toolchain.for_export(hip)?).map(drop)
         }
+        Task::Bench(bench) => bench.pack(&toolchain.for_export(false)?),
         Task::Nccl(nccl) => nccl.build(toolchain).map(drop),
         Task::Gpu(Export { hip }) => package::gpu(&toolchain.for_export(hip)?),
     }

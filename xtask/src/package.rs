@@ -42,8 +42,7 @@ pub fn gpu(toolchain: &Toolchain) -> Result<()> {
         &suite.with_file_name("libtutti_c.so"),
         &folder.join("libtutti_c.so"),
     )?;
-    fs::write(folder.join("run"), RUNNER)?;
-    fs::set_permissions(folder.join("run"), fs::Permissions::from_mode(0o755))?;
+    write_script(&folder.join("run"), RUNNER)?;
     pack(
         &folder,
         &[
@@ -55,6 +54,11 @@ pub fn gpu(toolchain: &Toolchain) -> Result<()> {
             "xtask/benchmarks",
         ],
     )
+}
+
+pub fn write_script(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text)?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
 }
 
 fn copy_executable(toolchain: &Toolchain, from: &Path, to: &Path) -> Result<()> {
@@ -74,7 +78,7 @@ fn copy_executable(toolchain: &Toolchain, from: &Path, to: &Path) -> Result<()> 
 }
 
 /// Adds these parts of the workspace to `folder`, and packs it beside itself.
-fn pack(folder: &Path, parts: &[&str]) -> Result<()> {
+pub fn pack(folder: &Path, parts: &[&str]) -> Result<()> {
     shell::run(
         Command::new("cp")
             .current_dir(shell::root())

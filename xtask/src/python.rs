@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::nccl::Nccl;
 use crate::shell;
@@ -80,6 +80,6 @@ impl Python {
             maturin.args(["--auditwheel", "skip"]);
         }
         shell::run(toolchain.configure(&mut maturin))?;
-        Ok(folder)
+        Ok(fs::read_dir(folder)?.next().context("maturin wrote no wheel")??.path())
     }
 }

@@ -138,21 +138,26 @@ pub fn ptxas() -> Result<PathBuf> {
     from_pip("nvidia-cuda-nvcc==13.0.*", "python", "nvidia/cu13/bin/ptxas")
 }
 
-/// A `program` of a Python package, which is fetched into a `folder` of ours the first time.
+/// A `program` of these Python packages, apart by spaces, which are fetched into a `folder` of ours the first time.
 pub fn from_pip(package: &str, folder: &str, program: &str) -> Result<PathBuf> {
     let folder = shell::workplace("tools").join(folder);
     if !folder.join(program).exists() {
         if probe("python3", &["-m", "pip", "--version"]).is_none() {
-            ensure!(
-                has_apt(),
-                "the tests need {package}: install Python's pip, which can fetch it"
-            );
+            ensure!(has_apt(), "this needs {package}: install Python's pip, which can fetch it");
             install(&["python3-pip"])?;
         }
         eprintln!("Fetching {package} into {}.", folder.display());
-        let options =
-            ["-m", "pip", "install", "--quiet", "--upgrade", "--no-deps", package, "--target"];
-        shell::run(Command::new("python3").args(options).arg(&folder))?;
+        let options = [
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--upgrade",
+            "--no-deps",
+            "--no-compile",
+            "--target",
+        ];
+        shell::run(Command::new("python3").args(options).arg(&folder).args(package.split(' ')))?;
     }
     Ok(folder.join(program))
 }

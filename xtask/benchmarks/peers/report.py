@@ -1,0 +1,145 @@
+"""Results as Markdown tables, and as one plot."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from .points import CASES, HIDDEN, KIB, LARGEST, MIB, Result
+
+TITLES = {
+    "ordinary": "All-reduce of ordinary memory",
+    "symmetric": "All-reduce of symmetric memory",
+    **{case: f"With residual and RMSNorm, hidden {hidden}" for case, hidden in HIDDEN.items()},
+    "all_gather": "All-gather",
+    "reduce_scatter": "Reduce-scatter",
+}
+
+Times = dict[tuple[str, bool], dict[int, float]]
+"""By contender and whether it was swept, and then by size."""
+
+
+def grouped(results: list[Result]) -> dict[tuple[bool, str], dict[int, Times]]:
+    groups: dict[tuple[bool, str], dict[int, Times]] = defaultdict(
+        lambda: defaultdict(lambda: defaultdict(dict))
+    )
+    for r in sorted(results, key=lambda r: (r.processes, CASES.index(r.case), r.world, r.bytes)):
+        groups[r.processes, r.case][r.world][r.contender, r.swept][r.bytes] = r.microseconds
+    return groups
+
+
+def is_peer(contender: str) -> bool:
+    return contender != "copy" and not contender.startswith("Tutti")
+
+
+def speedups(times: Times, ours: str, swept: bool) -> dict[int, float]:
+    """At each size below the largest, the fastest peer's time over ours."""
+    peers = [sizes for (name, own), sizes in times.items() if is_peer(name) and own == swept]
+    return {
+        size: min(theirs) / time
+        for size, time in times.get((ours, True), {}).items()
+        if size < LARGEST and (theirs := [sizes[size] for sizes in peers if size in sizes])
+    }
+
+
+def label(case: str, size: int) -> str:
+    if case in HIDDEN:
+        return str(size // 2 // HIDDEN[case])
+    return f"{size // MIB}M" if size >= MIB else f"{size // KIB}K"
+
+
+def row(*cells: object) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def figure(time: float) -> str:
+    return f"{time:.{2 if time < 10 else 1 if time < 100 else 0}f}"
+
+
+def summary(groups: dict[tuple[bool, str], dict[int, Times]]) -> Iterator[str]:
+    yield row("Case", "Ranks in", "Mean, own shapes", "Mean, swept", "Least, swept", "At")
+    yield "|---" * 6 + "|"
+    for (processes, case), worlds in groups.items():
+        for ours in ("Tutti", "Tutti strict"):
+            own, swept = (
+                {
+                    (world, size): ratio
+                    for world, times in worlds.items()
+                    for size, ratio in speedups(times, ours, s).items()
+                }
+                for s in (False, True)
+            )
+            if own and swept:
+                world, size = least = min(swept, key=swept.__getitem__)
+                ratios = [
+                    statistics.geometric_mean(own.values()),
+                    statistics.geometric_mean(swept.values()),
+                    swept[least],
+                ]
+                title = TITLES[case] + ("" if ours == "Tutti" else ", `--strict`")
+                where = "processes" if processes else "one process"
+                yield row(
+                    title, where, *(f"{ratio:.2f}" for ratio in ratios), f"{world} ranks, {label(case, size)}"
+                )
+
+
+def table(case: str, worlds: dict[int, Times]) -> Iterator[str]:
+    sizes = sorted({size for times in worlds.values() for sizes in times.values() for size in sizes})
+    yield row("Ranks", "Tokens" if case in HIDDEN else "Bytes", *(label(case, size) for size in sizes))
+    yield "|---" * (len(sizes) + 2) + "|"
+    for world, times in worlds.items():
+        names = sorted(
+            {name for name, _ in times}, key=lambda name: (not name.startswith("Tutti"), name.lower())
+        )
+        for place, name in enumerate(names):
+            columns = [
+                times.get((name, swept), {}) for swept in ((False, True) if is_peer(name) else (True,))
+            ]
+            cells = (
+                "/".join(dict.fromkeys(figure(own[size]) for own in columns if size in own)) for size in sizes
+            )
+            yield row("" if place else world, name, *cells)
+
+
+def plot(groups: dict[tuple[bool, str], dict[int, Times]], title: str, path: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("svg")
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tutti", "font.size": 9})
+    from matplotlib import pyplot
+
+    shown = {case: worlds for (processes, case), worlds in groups.items() if not processes}
+    picture, (panels,) = pyplot.subplots(
+        1, len(shown), figsize=(3.2 * len(shown), 3.4), sharey=True, squeeze=False
+    )
+    for panel, (case, worlds) in zip(panels, shown.items(), strict=True):
+        for colour, (world, times) in enumerate(worlds.items()):
+            for swept, style, against in ((False, "-", "own shape"), (True, ":", "swept")):
+                ratios = speedups(times, "Tutti", swept)
+                panel.plot(
+                    list(ratios),
+                    list(ratios.values()),
+                    f"C{colour}{style}",
+                    label=f"{world} ranks, {against}",
+                )
+        panel.set_xscale("log", base=2)
+        panel.set_xticks(list(ratios)[::2], [label(case, size) for size in ratios][::2])
+        panel.set(title=TITLES[case], xlabel="tokens" if case in HIDDEN else "bytes a rank")
+        panel.axhline(1, color="grey", linewidth=0.8)
+    panels[0].set_ylabel("the fastest peer's time over Tutti's")
+    picture.legend(*panels[0].get_legend_handles_labels(), loc="lower center", ncols=6, frameon=False)
+    picture.suptitle(title)
+    picture.tight_layout(rect=(0, 0.06, 1, 1))
+    picture.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def write(results: list[Result], folder: Path) -> None:
+    groups, hardware = grouped(results), "; ".join(sorted({result.hardware for result in results}))
+    head = [f"{hardware}. The fastest peer's time over Tutti's:", "", *summary(groups)]
+    lines = [*head, "", "Times are µs a call; a peer's are at its own shape, and then swept."]
+    for (processes, case), worlds in groups.items():
+        lines += ["", f"### {TITLES[case]}{', a process a rank' * processes}", "", *table(case, worlds)]
+    (folder / "report.md").write_text("\n".join(lines) + "\n")
+    if any(not processes for processes, _ in groups):
+        plot(groups, hardware, folder / "speedup.svg")
+    print("\n".join([*head, "", f"The tables are in {folder / 'report.md'}."]))

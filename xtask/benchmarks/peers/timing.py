@@ -1,0 +1,162 @@
+"""The one method: back-to-back calls in a replayed graph, and results verified apart from that."""
+
+import ctypes
+import functools
+import itertools
+import statistics
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from .points import Point
+from .ranks import Ranks
+from .tensors import Tensors
+
+# The most calls in a graph, and the microseconds that they may take. These are `tutti bench`'s.
+FULL, BRIEF = (200, 5000), (48, 600)
+REPLAYS = 7
+FINALISTS = 2
+CHECKED_CALLS = 3
+
+
+@functools.cache
+def native() -> ctypes.CDLL:
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(Path(__file__).with_name("libpeers.so")))
+
+
+def succeed(status: int, what: str) -> None:
+    if status != 0:
+        raise RuntimeError(f"{what} failed with status {status}")
+
+
+def address(tensor: torch.Tensor) -> ctypes.c_void_p:
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender at one launch shape."""
+
+    contender: str
+    shape: str
+    launch: Callable[[int, ctypes.c_void_p], object]
+    """Queues one call of a rank on a stream, which is also PyTorch's current one."""
+    own: bool = True
+    """Whether the contender would choose the shape itself."""
+    launches: int = 1
+    """How many of one rank's can be resident at once."""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.contender.startswith("Tutti")
+
+
+class Graphs:
+    """`calls` of an entry, recorded for each rank. Nothing runs until a replay."""
+
+    def __init__(self, ranks: Ranks, entry: Entry, calls: int) -> None:
+        self.ranks, self.calls = ranks, calls
+        self.streams = (ctypes.c_void_p * len(ranks.own))(*(s.cuda_stream for s in ranks.streams.values()))
+        self.graphs = (ctypes.c_void_p * len(ranks.own))()
+        room = ctypes.c_int(ranks.sharing * entry.launches)
+        for place, (rank, stream) in enumerate(ranks.streams.items()):
+            handle, graph = ctypes.c_void_p(stream.cuda_stream), ctypes.c_void_p()
+            with torch.cuda.stream(stream):
+                succeed(native().graph_begin(handle), "starting a graph")
+                try:
+                    for _ in range(calls):
+                        entry.launch(rank, handle)
+                finally:
+                    # Tutti limits its own grids, and some of its kernels wait for no peer.
+                    asked = ctypes.byref(room) if calls == 1 and not entry.is_ours else None
+                    status = native().graph_end(handle, ctypes.byref(graph), asked)
+            succeed(status, "ending a graph")
+            self.graphs[place] = graph
+        self.resident = room.value == ranks.sharing * entry.launches
+        """Whether all ranks' blocks fit at once. If not, a replay may never end."""
+
+    def close(self) -> None:
+        for graph in filter(None, self.graphs):
+            native().graph_destroy(ctypes.c_void_p(graph))
+
+    def replay(self) -> float:
+        """The microseconds of one call, on the last rank to start."""
+        elapsed = ctypes.c_float()
+        self.ranks.settle()
+        status = native().graph_replay(len(self.graphs), self.graphs, self.streams, ctypes.byref(elapsed))
+        succeed(status, "a replay")
+        return self.ranks.least(elapsed.value * 1000 / self.calls)
+
+
+def calls_within(length: tuple[int, int], microseconds: float) -> int:
+    return max(1, min(length[0], int(length[1] / microseconds)))
+
+
+class Timer:
+    def __init__(self, tensors: Tensors) -> None:
+        self.ranks, self.tensors, self.seeds = tensors.ranks, tensors, itertools.count()
+
+    def brief(self, entry: Entry, best: float) -> float | None:
+        """A quick time, if the entry's grids fit. One that is far behind the `best` gets a single call."""
+        with closing(Graphs(self.ranks, entry, 1)) as single:
+            if not single.resident:
+                return None
+            once = min(single.replay(), single.replay())
+        if once > 2 * best + 20:
+            return once
+        with closing(Graphs(self.ranks, entry, calls_within(BRIEF, min(once / 2, best)))) as graphs:
+            return min(graphs.replay(), graphs.replay())
+
+    def full(self, entry: Entry, estimate: float) -> float:
+        with closing(Graphs(self.ranks, entry, calls_within(FULL, estimate))) as graphs:
+            return statistics.median(graphs.replay() for _ in range(REPLAYS))
+
+    def verify(self, point: Point, entry: Entry) -> None:
+        with closing(Graphs(self.ranks, entry, 1)) as single:
+            for seed in itertools.islice(self.seeds, CHECKED_CALLS):
+                test = self.tensors.draw(point, seed)
+                single.replay()
+                if not self.ranks.least(test(entry.is_ours)):
+                    raise RuntimeError(f"{entry.contender} ({entry.shape}) is wrong at {point}")
+
+    def race(self, point: Point, entries: Iterable[Entry]) -> dict[bool, tuple[Entry, float]]:
+        """One contender's verified winner among its own shapes, and under `True` among all."""
+        self.tensors.draw(point, next(self.seeds))
+        ranking: list[tuple[float, Entry]] = []
+        for entry in entries:
+            rivals = [time for time, other in ranking if other.own or not entry.own]
+            if (time := self.brief(entry, min(rivals, default=float("inf")))) is not None:
+                ranking.append((time, entry))
+        ranking.sort(key=lambda pair: pair[0])
+        own = [pair for pair in ranking if pair[1].own]
+        times = {
+            entry: self.full(entry, time)
+            for time, entry in dict.fromkeys(own[:FINALISTS] + ranking[:FINALISTS])
+        }
+        winners = {}
+        for swept in (False, True):
+            if finalists := [entry for entry in times if swept or entry.own]:
+                winner = min(finalists, key=times.__getitem__)
+                winners[swept] = winner, times[winner]
+        for entry in dict.fromkeys(entry for entry, _ in winners.values()):
+            self.verify(point, entry)
+        return winners
+
+    def copy_bound(self, point: Point) -> float:
+        """The microseconds to read each input and write each output once, as fast as a 1 GiB copy."""
+        size, rank = 1 << 30, self.ranks.own[0]
+        source = torch.randint(256, (size,), dtype=torch.uint8, device=self.ranks.devices[rank])
+        target, times = torch.empty_like(source), []
+        for _ in range(REPLAYS):
+            start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            target.copy_(source)
+            start.record()
+            target.copy_(source)
+            stop.record()
+            stop.synchronize()
+            times.append(start.elapsed_time(stop) * 1000)
+        return float(statistics.median(times)) * self.ranks.sharing * point.bytes / size
