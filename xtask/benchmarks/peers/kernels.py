@@ -48,8 +48,8 @@ KERNELS = [
     *(Kernel(f"strict_{name}", "symmetric", name, strict=True, effort=0.25) for name in SYMMETRIC),
     *(Kernel(case, case, "all_reduce_rms_norm") for case in HIDDEN),
     *(Kernel(f"after_{case}", case, _SECOND_STEP, effort=0.25) for case in HIDDEN),
-    Kernel("all_gather", "all_gather", "all_gather", effort=0.5),
-    Kernel("reduce_scatter", "reduce_scatter", "reduce_scatter", effort=0.5),
+    Kernel("all_gather", "all_gather", "all_gather"),
+    Kernel("reduce_scatter", "reduce_scatter", "reduce_scatter"),
 ]
 
 

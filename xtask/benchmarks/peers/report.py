@@ -10,7 +10,7 @@ from .points import CASES, HIDDEN, KIB, LARGEST, MIB, Result
 TITLES = {
     "ordinary": "All-reduce of ordinary memory",
     "symmetric": "All-reduce of symmetric memory",
-    **{case: f"With residual and RMSNorm, hidden {hidden}" for case, hidden in HIDDEN.items()},
+    **{case: f"Fused with RMSNorm, hidden {hidden}" for case, hidden in HIDDEN.items()},
     "all_gather": "All-gather",
     "reduce_scatter": "Reduce-scatter",
 }
@@ -123,7 +123,8 @@ def plot(groups: dict[tuple[bool, str], dict[int, Times]], title: str, path: Pat
                     label=f"{world} ranks, {against}",
                 )
         panel.set_xscale("log", base=2)
-        panel.set_xticks(list(ratios)[::2], [label(case, size) for size in ratios][::2])
+        ticks = sorted({*list(ratios)[::2], *list(ratios)[-1:]})
+        panel.set_xticks(ticks, [label(case, size) for size in ticks])
         panel.set(title=TITLES[case], xlabel="tokens" if case in HIDDEN else "bytes a rank")
         panel.axhline(1, color="grey", linewidth=0.8)
     panels[0].set_ylabel("the fastest peer's time over Tutti's")

@@ -118,11 +118,9 @@ impl Compiler {
             points: vec![],
         };
         let mut cache = Cache::new(&conditions);
-        let earlier = cache
-            .points(&blank)
-            .map_err(|warning| listener.warn(warning))
-            .ok()
-            .filter(|_| !terms.fresh);
+        let earlier = Some(cache.points(&blank))
+            .filter(|_| !terms.fresh)
+            .and_then(|points| points.map_err(|warning| listener.warn(warning)).ok());
         // Rank 0's cache speaks for all.
         let told = serde_json::to_vec(&earlier.unwrap_or_default()).unwrap_or_default();
         let heard = group.agree(
