@@ -17,15 +17,17 @@ mod generator;
 mod harness;
 mod hip;
 mod joining;
+mod leaks;
 mod library;
 mod numbers;
 mod relays;
 mod search;
+mod soak;
 mod sums;
 mod sweeps;
 mod tuning;
 
-use harness::Suite;
+use harness::{Device, Suite};
 
 fn main() -> std::process::ExitCode {
     for name in ["CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES"] {
@@ -35,6 +37,8 @@ fn main() -> std::process::ExitCode {
     if let Ok(role) = std::env::var(harness::ROLE) {
         match role.as_str() {
             "hip::join" => hip::join(),
+            "leaks::cpu" => leaks::come_and_go(Device::Cpu),
+            "leaks::gpu" => leaks::come_and_go(Device::Gpu),
             _ => panic!("there is no role {role}"),
         }
         return std::process::ExitCode::SUCCESS;
@@ -51,11 +55,13 @@ fn main() -> std::process::ExitCode {
         fuzz::register,
         hip::register,
         joining::register,
+        leaks::register,
         library::register,
         examples::register,
         failures::register,
         relays::register,
         search::register,
+        soak::register,
         sums::register,
         tuning::register,
         sweeps::register,
