@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tutti_abi::DType;
 use tutti_ir::{Extent, Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
-use tutti_syntax::{Diagnostic, Kind, Span};
+use tutti_syntax::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
 
 use crate::value::Val;
 use crate::{Bindings, Built, Definition, Tunable};
@@ -12,9 +12,10 @@ use crate::{Bindings, Built, Definition, Tunable};
 /// Expressions that one kernel may evaluate, with loops unrolled and helpers inlined.
 const MAX_STEPS: u32 = 400_000;
 const MAX_VALUES: usize = 50_000;
+/// In one function. Each branch and loop copies them.
+const MAX_NAMES: usize = 2048;
 /// How deep branches, loops, generators and helpers may nest, all counted together.
 const MAX_DEPTH: u32 = 64;
-const MAX_DIAGNOSTICS: usize = 20;
 
 /// Ends the current statement. It is empty if the cause has been reported before.
 pub struct Stop(pub Option<Box<Diagnostic>>);
@@ -151,6 +152,11 @@ impl<'a> Front<'a> {
             return Err(Stop(None));
         }
         self.steps += 1;
+        if self.scope.len() > MAX_NAMES {
+            self.steps = u32::MAX;
+            let message = format!("this function has over {MAX_NAMES} names");
+            return Err(self.error(Kind::Limit, message, "move a part of it to a helper"));
+        }
         if self.exhausted() || self.kernel.types.len() > MAX_VALUES {
             self.steps = u32::MAX;
             let message = format!(

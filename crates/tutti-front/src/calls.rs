@@ -104,6 +104,7 @@ impl<'a> Front<'a> {
         named: Option<&str>,
     ) -> Outcome<Val<'a>> {
         if let ExprKind::Attribute(base, name) = &callee.kind {
+            self.refuse_habit(base, name)?;
             let base = self.expr(base)?;
             let mut arguments = self.arguments(span, &name.text, given)?;
             let val = self.method(&base, name, &mut arguments)?;

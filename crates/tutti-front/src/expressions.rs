@@ -13,6 +13,7 @@ use crate::value::{Loss, Val};
 
 /// The most values in a tuple, nested ones included.
 const MAX_TUPLE: usize = 4096;
+const MAX_STRING_BYTES: usize = 200;
 
 fn weight(val: &Val) -> usize {
     match val {
@@ -46,6 +47,11 @@ impl<'a> Front<'a> {
             ExprKind::Name(name) => self.name(name),
             ExprKind::Int(value) => Ok(Val::Int(*value)),
             ExprKind::Float(value) => Ok(Val::Float(*value)),
+            ExprKind::Str(text) if text.len() > MAX_STRING_BYTES => Err(self.error(
+                Kind::Limit,
+                format!("a string that is used as a value has at most {MAX_STRING_BYTES} bytes"),
+                "shorten it",
+            )),
             ExprKind::Str(text) => Ok(Val::Str(text.clone())),
             ExprKind::Bool(value) => Ok(Val::Bool(*value)),
             ExprKind::None => Ok(Val::None),
@@ -70,6 +76,7 @@ impl<'a> Front<'a> {
                 self.conditional(expr.span, condition, then, otherwise)
             }
             ExprKind::Attribute(base, name) => {
+                self.refuse_habit(base, name)?;
                 let base = self.expr(base)?;
                 self.attribute(&base, name)
             }

@@ -13,6 +13,7 @@ mod constants;
 mod control;
 mod expressions;
 mod generators;
+mod habits;
 mod indexing;
 mod loops;
 mod parameters;

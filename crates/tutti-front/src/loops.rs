@@ -168,6 +168,8 @@ impl<'a> Front<'a> {
         }
         let mut names = vec![];
         assigned_names(std::slice::from_ref(statement), &mut names);
+        let mut seen = std::collections::HashSet::new();
+        names.retain(|name| seen.insert(*name));
         self.run_time_loop(header, &names, &mut |front, index| {
             front.assign(target, index)?;
             front.block(body.iter().collect(), false);

@@ -13,13 +13,13 @@ pub type Flow<'a> = Option<Val<'a>>;
 /// The names that `target` binds.
 pub fn bound_names<'a>(target: &'a Expr, names: &mut Vec<&'a str>) {
     match &target.kind {
-        ExprKind::Name(name) if !names.contains(&name.as_str()) => names.push(name),
+        ExprKind::Name(name) => names.push(name),
         ExprKind::Tuple(items) => items.iter().for_each(|item| bound_names(item, names)),
         _ => {}
     }
 }
 
-/// The names that `statements` assign, at any depth.
+/// The names that `statements` assign, at any depth, each as often as it is assigned.
 pub fn assigned_names<'a>(statements: &'a [Stmt], names: &mut Vec<&'a str>) {
     for statement in statements {
         match &statement.kind {

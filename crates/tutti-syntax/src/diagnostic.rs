@@ -91,11 +91,16 @@ impl Diagnostic {
     }
 }
 
+/// How many mistakes of one source are reported.
+pub const MAX_DIAGNOSTICS: usize = 20;
+
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let distance = |candidate: &str| {
         strsim::damerau_levenshtein(&name.to_lowercase(), &candidate.to_lowercase())
     };
-    let scored = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
+    let near = |candidate: &&str| candidate.len().abs_diff(name.len()) <= name.len() / 3;
+    let scored =
+        candidates.into_iter().filter(near).map(|candidate| (distance(candidate), candidate));
     scored.filter(|&(distance, _)| distance <= name.len() / 3).min().map(|(_, candidate)| candidate)
 }

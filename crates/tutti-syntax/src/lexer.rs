@@ -1,6 +1,6 @@
 //! Text to tokens, with Python's rules for indentation and continued lines.
 
-use crate::{Diagnostic, Kind, Span};
+use crate::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
@@ -25,6 +25,8 @@ const SYMBOLS: [&str; 44] = [
     "(", ")", "[", "]", "{", "}", ",", ":", ".", "@", ";",
 ];
 const TAB_STOP: usize = 8;
+const MAX_LINE_BYTES: usize = 1 << 16;
+const MAX_NAME_BYTES: usize = 200;
 
 struct Lexer<'a> {
     text: &'a str,
@@ -45,7 +47,19 @@ pub fn lex(text: &str) -> (Vec<(Token, Span)>, Vec<Diagnostic>) {
         tokens: vec![],
         diagnostics: vec![],
     };
-    while lexer.at < text.len() {
+    if let Some(line) = text.lines().find(|line| line.len() > MAX_LINE_BYTES) {
+        let start = line.as_ptr().addr() - text.as_ptr().addr();
+        let message = format!("this line is over {MAX_LINE_BYTES} bytes long");
+        let span = Span { start, end: start };
+        lexer.diagnostics.push(Diagnostic::new(
+            Kind::Limit,
+            span,
+            message,
+            "break it within brackets",
+        ));
+        lexer.at = text.len();
+    }
+    while lexer.at < text.len() && lexer.diagnostics.len() < MAX_DIAGNOSTICS {
         lexer.line();
     }
     for _ in 1..lexer.indents.len() {
@@ -162,6 +176,12 @@ impl<'a> Lexer<'a> {
             let word = self.take_while(|c| c.is_alphanumeric() || c == '_');
             let prefixes_string =
                 matches!(word, "r" | "R" | "u") && self.rest().starts_with(['"', '\'']);
+            if word.len() > MAX_NAME_BYTES {
+                let message = format!("this name is over {MAX_NAME_BYTES} bytes long");
+                let span = Span { start, end: start };
+                self.diagnostics.push(Diagnostic::new(Kind::Limit, span, message, "shorten it"));
+                return Token::Error;
+            }
             return if prefixes_string { self.string() } else { Token::Word };
         }
         if matches!(first, '"' | '\'') {

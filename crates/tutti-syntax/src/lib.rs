@@ -8,6 +8,6 @@ mod lexer;
 mod parser;
 mod source;
 
-pub use diagnostic::{Diagnostic, Kind, closest};
+pub use diagnostic::{Diagnostic, Kind, MAX_DIAGNOSTICS, closest};
 pub use parser::parse;
 pub use source::{Source, Span};

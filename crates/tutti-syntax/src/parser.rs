@@ -7,10 +7,13 @@ mod tests;
 
 use crate::ast::{Module, Name};
 use crate::lexer::{Token, lex};
-use crate::{Diagnostic, Kind, Source, Span};
+use crate::{Diagnostic, Kind, MAX_DIAGNOSTICS, Source, Span};
 
 /// How deep blocks and expressions may nest. It bounds the recursion of everything that walks a tree.
 const MAX_DEPTH: u32 = 100;
+
+/// The most functions and constants of a file, and the most parameters of a function.
+const MAX_ITEMS: usize = 1024;
 
 const KEYWORDS: [&str; 35] = [
     "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
@@ -25,6 +28,7 @@ pub fn parse(source: &Source) -> (Module, Vec<Diagnostic>) {
     let mut parser = Parser { text: source.text(), tokens, at: 0, depth: 0, diagnostics };
     let module = parser.module();
     parser.diagnostics.sort_by_key(|diagnostic| diagnostic.span);
+    parser.diagnostics.truncate(MAX_DIAGNOSTICS);
     (module, parser.diagnostics)
 }
 
@@ -146,6 +150,13 @@ impl<'a> Parser<'a> {
         let result = self.deepen().and_then(|()| parse(self));
         self.depth = depth;
         result
+    }
+
+    fn within_limit(&mut self, count: usize, what: &str, span: Span) -> Parsed<()> {
+        if count <= MAX_ITEMS {
+            return Ok(());
+        }
+        self.fail(Kind::Limit, span, format!("there are over {MAX_ITEMS} {what}"), "split them up")
     }
 
     /// Items between commas, with an optional last comma, and then `close`.

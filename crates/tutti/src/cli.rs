@@ -18,13 +18,14 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::Error;
 
 /// A compiler for collective GPU kernels.
 #[derive(Parser)]
-#[command(name = "tutti", version)]
+#[command(name = "tutti", version, after_help = examples())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,6 +45,24 @@ enum Command {
     Bench(bench::Bench),
     /// Describe a bundle or a tuning table
     Inspect(inspect::Inspect),
+    /// Print a script that completes this command in a shell
+    Completions { shell: Shell },
+}
+
+fn examples() -> String {
+    let library: Vec<&str> = crate::Kernel::library().collect();
+    let lines: Vec<String> = library.chunks(4).map(|names| names.join(" ")).collect();
+    format!(
+        "Examples:
+  tutti check ring_shift
+  tutti run all_reduce --world 4 --shape N=100000
+  tutti tune all_reduce --world 4 --sizes 4KiB..1MiB -o table.json
+  tutti compile all_reduce --target sm_90 --world 4 --tuning table.json -o bundle
+
+A kernel is a file, or one of the library's:
+  {}",
+        lines.join("\n  ")
+    )
 }
 
 impl Command {
@@ -84,6 +103,11 @@ pub unsafe fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Tune(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "tutti", &mut script);
+            say(String::from_utf8_lossy(&script))
+        }
     };
     match crate::on_deep_stacks(execute) {
         Ok(()) => 0,

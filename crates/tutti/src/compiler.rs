@@ -20,6 +20,7 @@ use crate::{Error, Kernel};
 
 /// The most combinations of a kernel's tunables.
 const MAX_READINGS: usize = 256;
+const MAX_TUNABLES: usize = 32;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -268,6 +269,18 @@ fn read(
         Err(_) if !readings.is_empty() => return Ok(()),
         built => built?,
     };
+    let open = built.tunables.iter().filter(|tunable| !settings.contains_key(&tunable.name));
+    let combinations =
+        open.fold(1, |product: usize, tunable| product.saturating_mul(tunable.options.len()));
+    if readings.len().saturating_add(combinations) > MAX_READINGS {
+        return Err(Error::new(
+            "limit",
+            format!("the tunables have over {MAX_READINGS} combinations; fix some with `--set`"),
+        ));
+    }
+    if built.tunables.len() > MAX_TUNABLES {
+        return Err(Error::new("limit", format!("the kernel has over {MAX_TUNABLES} tunables")));
+    }
     if let Some(open) = built.tunables.iter().find(|tunable| !settings.contains_key(&tunable.name))
     {
         let with = |option: &String| {
@@ -277,12 +290,6 @@ fn read(
             .options
             .iter()
             .try_for_each(|option| read(kernel, world, &with(option), readings));
-    }
-    if readings.len() == MAX_READINGS {
-        return Err(Error::new(
-            "limit",
-            format!("the tunables have over {MAX_READINGS} combinations; fix some with `--set`"),
-        ));
     }
     let tunables = built
         .tunables

@@ -29,6 +29,13 @@ impl Parser<'_> {
             if self.item(&mut module).is_err() {
                 self.recover();
             }
+            let items = module.functions.len() + module.constants.len();
+            if self
+                .within_limit(items, "functions and constants in this file", self.span())
+                .is_err()
+            {
+                break;
+            }
         }
         module
     }
@@ -76,6 +83,7 @@ impl Parser<'_> {
         let name = self.name()?;
         self.expect("(")?;
         let parameters = self.list(")", Self::parameter)?;
+        self.within_limit(parameters.len(), "parameters", name.span)?;
         self.after("->")?;
         Ok(Function { name, is_kernel, parameters, body: self.block()? })
     }

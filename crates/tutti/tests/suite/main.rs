@@ -16,9 +16,11 @@ mod fuzz;
 mod generator;
 mod harness;
 mod hip;
+mod inputs;
 mod joining;
 mod leaks;
 mod library;
+mod mutation;
 mod numbers;
 mod relays;
 mod search;
@@ -54,7 +56,9 @@ fn main() -> std::process::ExitCode {
         command::register,
         fuzz::register,
         hip::register,
+        inputs::register,
         joining::register,
+        mutation::register,
         leaks::register,
         library::register,
         examples::register,

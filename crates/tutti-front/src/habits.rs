@@ -1,0 +1,51 @@
+//! What people write from habit in Triton, Helion and PyTorch, and how it is spelt here.
+
+use tutti_syntax::Kind;
+use tutti_syntax::ast::{Expr, ExprKind, Name};
+
+use crate::builder::{Front, Outcome};
+use crate::value::Val;
+
+const MODULES: [&str; 7] = ["tl", "triton", "hl", "helion", "torch", "dist", "math"];
+
+fn spelling(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "load" => "index the tensor: `x[t]`, within `for t in tile(N)`; tails are masked for you",
+        "store" => "assign to the tensor: `out[t] = v`, within `for t in tile(N)`",
+        "program_id" | "num_programs" | "grid" => {
+            "write `for t in tile(N)`, whose tiles the blocks share"
+        }
+        "static_range" => "write `range`, which is unrolled when its bounds are known",
+        "constexpr" => "write `Const`",
+        "Tensor" | "tensor" => "write `In[T, N]`, `Out[T, N]`, `InOut[T, N]` or `Symm[T, N]`",
+        "cdiv" => "write `(a + b - 1) // b`",
+        "debug_barrier" => "remove it: the threads of a block meet wherever they must",
+        "dot" | "matmul" | "addmm" => "there are no matrix products yet",
+        "empty" | "empty_like" => "take the result as a parameter, `out: Out[T, N]`",
+        "get_rank" => "write `rank`",
+        "get_world_size" => "write `world`",
+        "amax" => "write `max`",
+        "amin" => "write `min`",
+        _ => return None,
+    })
+}
+
+impl<'a> Front<'a> {
+    /// Refuses `base.name` if `base` can only be another language's module.
+    pub fn refuse_habit(&mut self, base: &'a Expr, name: &Name) -> Outcome<()> {
+        let ExprKind::Name(module) = &base.kind else { return Ok(()) };
+        if !MODULES.contains(&module.as_str()) || self.find(module).is_some() {
+            return Ok(());
+        }
+        let help = match (spelling(&name.text), self.find(&name.text)) {
+            (Some(help), _) => help.into(),
+            (_, Some(Val::DType(dtype))) => format!("write `{dtype}`"),
+            (_, Some(Val::Builtin(_) | Val::Float(_))) => {
+                format!("write `{}`, with no `{module}.`", name.text)
+            }
+            _ => "the language has its own builtins, which need no module".into(),
+        };
+        self.span = base.span.to(name.span);
+        Err(self.error(Kind::Name, format!("there is no `{module}.{}` here", name.text), help))
+    }
+}
