@@ -6,10 +6,13 @@
 //! 4. Stores go to writable tensors, and remote accesses to symmetric ones.
 //! 5. An outermost tile loop carries no values.
 //! 6. Nothing within a tile loop has grid scope.
+//! 7. All mail of one mailbox has one protocol, number of slots and list of tile types, and the last
+//!    tensor holds the mailboxes.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 
-use tutti_abi::{DType, MAX_WORLD, Size};
+use tutti_abi::{Access, DType, MAX_WORLD, Size};
 
 use crate::{
     Binary, Extent, Index, Kernel, Location, Op, OpKind, Place, Protocol, Region, Route, Scope,
@@ -41,6 +44,7 @@ impl Verified {
             kernel: &kernel,
             values: vec![Life::Unborn; kernel.types.len()],
             axes: vec![Life::Unborn; kernel.axes.len()],
+            mailboxes: HashMap::new(),
             location: Location::default(),
         };
         verifier.kernel().map_err(|rule| VerifyError { location: verifier.location, rule })?;
@@ -69,6 +73,7 @@ struct Verifier<'a> {
     kernel: &'a Kernel,
     values: Vec<Life>,
     axes: Vec<Life>,
+    mailboxes: HashMap<u32, (Protocol, u32, Vec<&'a Type>)>,
     location: Location,
 }
 
@@ -87,7 +92,41 @@ impl<'a> Verifier<'a> {
             body.params.is_empty() && body.yields.is_empty(),
             "a kernel's body takes and yields nothing",
         )?;
-        self.region(body).map(drop)
+        self.region(body)?;
+        body.walk().try_for_each(|op| self.mail(op))
+    }
+
+    /// For an operation that is well typed.
+    fn mail(&mut self, op: &Op) -> Check {
+        self.location = op.location;
+        let (kernel, mails) = (
+            self.kernel,
+            match op.kind {
+                OpKind::Step(_) => vec![],
+                OpKind::Send(mail) | OpKind::Take(mail, _) => vec![mail],
+                OpKind::Relay(mail, _) => vec![mail, mail.relayed()],
+                _ => return Ok(()),
+            },
+        );
+        let last = kernel.signature.tensors.last();
+        let has_rows =
+            last.is_some_and(|last| last.access == Access::Scratch && last.shape.len() == 2);
+        require(has_rows, "there is mail, but the last tensor is no mailboxes")?;
+        for mail in mails {
+            let (tiles, each) = (
+                &op.operands[mail.header()..],
+                matches!(op.kind, OpKind::Send(_)) && mail.route == Route::Each,
+            );
+            let count = tiles.len() / if each { kernel.world as usize } else { 1 };
+            let own = (
+                mail.protocol,
+                mail.slots,
+                tiles[..count].iter().map(|&tile| kernel.ty(tile)).collect::<Vec<_>>(),
+            );
+            let first = self.mailboxes.entry(mail.mailbox).or_insert_with(|| own.clone());
+            require(*first == own, "a mailbox holds mail of two kinds")?;
+        }
+        Ok(())
     }
 
     fn define(&mut self, values: &[Value]) -> Check<Vec<&'a Type>> {

@@ -52,6 +52,11 @@ fn each_rule_rejects_its_example() {
         ),
         ("  tiles t0", "  %9: i64 = tiles t0", "a parallel loop carries a value"),
         ("signal block", "signal grid", "a step within a tile loop has grid scope"),
+        (
+            "converge block ()",
+            "%9: i64 = step 0 ()",
+            "there is mail, but the last tensor is no mailboxes",
+        ),
         ("world 2", "world 17", "the world is out of range"),
     ] {
         let kernel = text::parse(&KERNEL.replace(from, to)).unwrap();
@@ -63,5 +68,20 @@ fn each_rule_rejects_its_example() {
 fn truncated_text_is_an_error() {
     for end in 0..KERNEL.len() - 1 {
         assert!(text::parse(&KERNEL[..end]).is_err(), "{end}");
+    }
+}
+
+#[test]
+fn a_mailbox_holds_one_kind_of_mail() {
+    let verify = |second: &str| {
+        let kernel = format!(
+            "kernel k world 2\ntensor m Scratch u8 [0, 0]\nbody {{\n%0: i64 = step 0 ()
+            send 0 packets slots 2 all (%0, %0, %0)\nsend {second}\n}}\n"
+        );
+        Verified::new(text::parse(&kernel).unwrap()).err().map(|error| error.rule)
+    };
+    assert_eq!(verify("0 packets slots 2 each (%0, %0, %0, %0, %0)"), None);
+    for second in ["0 packets slots 2 all (%0, %0)", "0 staged slots 2 all (%0, %0, %0)"] {
+        assert_eq!(verify(second), Some("a mailbox holds mail of two kinds"));
     }
 }

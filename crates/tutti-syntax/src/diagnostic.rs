@@ -75,16 +75,21 @@ impl Diagnostic {
         let kind = |span: Span| {
             if span == self.span { AnnotationKind::Primary } else { AnnotationKind::Context }
         };
-        let labels = self
-            .labels
-            .iter()
-            .map(|(span, label)| kind(*span).span(span.start..span.end).label(label));
+        // Only the lines that are shown, since a snippet takes time for every line.
+        let (text, spans) =
+            (source.text(), || self.labels.iter().map(|label| label.0).chain([self.span]));
+        let first = spans().map(|span| span.start).min().unwrap_or(0);
+        let last = spans().map(|span| span.end).max().unwrap_or(0);
+        let start = text[..first].trim_end_matches('\n').rfind('\n').map_or(0, |end| end + 1);
+        let end = text[last..].find('\n').map_or(text.len(), |end| last + end + 1);
+        let within = |span: Span| span.start - start..span.end - start;
+        let labels =
+            self.labels.iter().map(|(span, label)| kind(*span).span(within(*span)).label(label));
         let unlabelled = self.labels.iter().all(|(span, _)| *span != self.span);
-        let snippet = Snippet::source(source.text())
+        let snippet = Snippet::source(&text[start..end])
+            .line_start(source.position(Span { start, end }).0 as usize)
             .path(source.name())
-            .annotations(
-                unlabelled.then(|| AnnotationKind::Primary.span(self.span.start..self.span.end)),
-            )
+            .annotations(unlabelled.then(|| AnnotationKind::Primary.span(within(self.span))))
             .annotations(labels);
         let title = Level::ERROR.primary_title(&self.message).id(self.kind.code());
         Renderer::plain().render(&[title.element(snippet).element(Level::HELP.message(&self.help))])
