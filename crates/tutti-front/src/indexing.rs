@@ -12,7 +12,7 @@ use crate::promotion::common_shape;
 use crate::value::Val;
 
 /// The longest dimension that a tile can have.
-const MAX_EXTENT: i128 = 1 << 20;
+pub const MAX_EXTENT: i128 = tutti_ir::MAX_LENGTH as i128;
 
 /// The part of a tensor that a subscript names.
 #[derive(Clone)]

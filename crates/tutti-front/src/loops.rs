@@ -8,6 +8,7 @@ use tutti_syntax::{Kind, Span};
 use crate::builder::{Draft, Front, Outcome};
 use crate::builtins::Builtin;
 use crate::control::Carrier;
+use crate::indexing::MAX_EXTENT;
 use crate::statements::{Flow, assigned_names, bound_names, may_return};
 use crate::value::{Loss, Val};
 
@@ -15,7 +16,6 @@ use crate::value::{Loss, Val};
 pub const UNROLLED: usize = 64;
 /// The most iterations that are ever unrolled.
 pub const MAX_UNROLLED: usize = 4096;
-const MAX_PINNED: i128 = 1 << 20;
 
 /// A loop that runs at run time.
 pub struct Header {
@@ -139,11 +139,11 @@ impl<'a> Front<'a> {
             let size = (*size != Val::None)
                 .then(|| self.constant_integer(size, "a block size"))
                 .transpose()?;
-            if let Some(size) = size.filter(|size| !(1..=MAX_PINNED).contains(size)) {
+            if let Some(size) = size.filter(|size| !(1..=MAX_EXTENT).contains(size)) {
                 return Err(self.error(
                     Kind::Value,
                     format!("a block size cannot be {size}"),
-                    format!("use 1 to {MAX_PINNED}, or leave it to the tuner"),
+                    format!("use 1 to {MAX_EXTENT}, or leave it to the tuner"),
                 ));
             }
             axes.push(AxisId(self.kernel.axes.len() as u32));

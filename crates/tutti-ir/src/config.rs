@@ -10,7 +10,7 @@ use strum::VariantArray;
 use tutti_abi::state::MAX_BLOCKS;
 
 use self::traits::{Reduction, Traits};
-use crate::{Algorithm, Backend, Kernel, Protocol, Target};
+use crate::{Algorithm, Backend, Kernel, MAX_LENGTH, Protocol, Target};
 
 /// Choices by name, as the command line and the stored formats hold them.
 pub type Choices = BTreeMap<String, String>;
@@ -53,7 +53,6 @@ pub const VECTOR_BYTES: u32 = 16;
 const MAX_LOADS: u32 = 32;
 /// Fewer loads in flight leave registers for more blocks.
 const FEW_LOADS: u32 = 8;
-const MAX_BLOCK: u32 = 1 << 20;
 /// The most vectors of a tile that are worth timing: more would not fit a block's registers.
 const MAX_VECTORS: u32 = 2048;
 
@@ -270,8 +269,8 @@ impl Config {
                 _ => Err(refuse("true or false".into())),
             };
             match name.as_str() {
-                "block" => self.block = count(MAX_BLOCK)?,
-                "width" => self.width = self.width.and(Some(count(MAX_BLOCK)?)),
+                "block" => self.block = count(MAX_LENGTH)?,
+                "width" => self.width = self.width.and(Some(count(MAX_LENGTH)?)),
                 "blocks" => self.blocks = count(MAX_BLOCKS)?,
                 "loads" => self.loads = count(MAX_LOADS)?,
                 "threads" => {

@@ -21,3 +21,6 @@ pub use kernel::{Axis, AxisId, Extent, Kernel, Location, Region, TensorId, Type,
 pub use op::{Binary, Compare, Index, Op, OpKind, Place, Scope, Sync, Unary};
 pub use target::{Backend, Hardware, Target};
 pub use verify::{Verified, VerifyError};
+
+/// The longest that a tile can be along one axis.
+pub const MAX_LENGTH: u32 = 1 << 20;

@@ -1,7 +1,7 @@
 //! The verifier. A kernel is well formed when:
 //!
 //! 1. Each value is defined once, before its uses and in a region that encloses them.
-//! 2. Each axis belongs to one loop, and types name it only within that loop.
+//! 2. Each axis belongs to one loop, and types name it only within that loop. Lengths are in range.
 //! 3. Each operation has the operands, results and regions that [`OpKind`] gives it, well typed.
 //! 4. Stores go to writable tensors, and remote accesses to symmetric ones.
 //! 5. An outermost tile loop carries no values.
@@ -15,9 +15,12 @@ use std::ops::Deref;
 use tutti_abi::{Access, DType, MAX_WORLD, Size};
 
 use crate::{
-    Binary, Extent, Index, Kernel, Location, Op, OpKind, Place, Protocol, Region, Route, Scope,
-    Type, Unary, Value,
+    Binary, Counter, Extent, Index, Kernel, Location, MAX_LENGTH, Op, OpKind, Place, Protocol,
+    Region, Route, Scope, Type, Unary, Value,
 };
+
+const MAX_COUNTERS: u32 = 1 << 16;
+const MAX_SLOTS: u32 = 64;
 
 /// A kernel that has passed the verifier.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,7 +90,16 @@ impl<'a> Verifier<'a> {
             named.all(|index| index < signature.scalars.len()),
             "a shape names an unknown scalar",
         )?;
-        require(axes.iter().all(|axis| axis.size != Some(0)), "an axis has size zero")?;
+        let tiles = self.kernel.types.iter().flat_map(|ty| &ty.shape);
+        let fixed =
+            tiles.filter_map(
+                |extent| if let Extent::Fixed(length) = extent { Some(*length) } else { None },
+            );
+        let mut lengths = axes.iter().filter_map(|axis| axis.size).chain(fixed);
+        require(
+            lengths.all(|length| (1..=MAX_LENGTH).contains(&length)),
+            "a tile's length is out of range",
+        )?;
         require(
             body.params.is_empty() && body.yields.is_empty(),
             "a kernel's body takes and yields nothing",
@@ -102,7 +114,13 @@ impl<'a> Verifier<'a> {
         let (kernel, mails) = (
             self.kernel,
             match op.kind {
-                OpKind::Step(_) => vec![],
+                OpKind::Step(Counter { number, round }) => {
+                    require(
+                        number < MAX_COUNTERS && round <= Some(MAX_SLOTS),
+                        "a step's number or round is out of range",
+                    )?;
+                    vec![]
+                }
                 OpKind::Send(mail) | OpKind::Take(mail, _) => vec![mail],
                 OpKind::Relay(mail, _) => vec![mail, mail.relayed()],
                 _ => return Ok(()),
@@ -138,7 +156,7 @@ impl<'a> Verifier<'a> {
             self.values[value.index()] = Life::Live;
             let in_scope = |extent: &Extent| match extent {
                 Extent::Tile(axis) => self.axes.get(axis.index()) == Some(&Life::Live),
-                Extent::Fixed(length) => *length > 0,
+                Extent::Fixed(_) => true,
             };
             require(
                 self.kernel.ty(*value).shape.iter().all(in_scope),
@@ -339,7 +357,10 @@ impl<'a> Verifier<'a> {
                                 || tiles == tiles[..tiles.len() / world].repeat(world))
                     }
                 };
-                are_indices(header) && mail.slots.is_power_of_two() && fits
+                are_indices(header)
+                    && mail.slots.is_power_of_two()
+                    && mail.slots <= MAX_SLOTS
+                    && fits
             }
             _ => false,
         }

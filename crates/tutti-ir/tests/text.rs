@@ -57,6 +57,12 @@ fn each_rule_rejects_its_example() {
             "%9: i64 = step 0 ()",
             "there is mail, but the last tensor is no mailboxes",
         ),
+        ("size 256", "size 4294967295", "a tile's length is out of range"),
+        (
+            "converge block ()",
+            "%9: i64 = step 4294967295 ()",
+            "a step's number or round is out of range",
+        ),
         ("world 2", "world 17", "the world is out of range"),
     ] {
         let kernel = text::parse(&KERNEL.replace(from, to)).unwrap();
