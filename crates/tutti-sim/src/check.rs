@@ -20,6 +20,8 @@ pub use report::{Event, Finding, Flaw, Undecided};
 use tutti_abi::{Signature, Size};
 use tutti_ir::{TensorId, Verified};
 
+use self::block::MAX_OPERATIONS;
+
 /// One compiled form of a kernel.
 pub struct Variant {
     /// Sync IR.
@@ -52,9 +54,13 @@ pub fn check(
     variants: &[&Variant],
     options: Options,
 ) -> Result<Coverage, Box<Finding>> {
-    let mut coverage = Coverage::default();
+    let (mut coverage, mut too_long) = (Coverage::default(), false);
     for calls in scenarios::all(signature, variants) {
-        let (undecided, timeline) = run::run(signature, variants, &calls, options)?;
+        // What makes one sequence too long most likely does so to the rest, which get a short try.
+        let mut operations = if too_long { MAX_OPERATIONS / 32 * 31 } else { 0 };
+        let (undecided, timeline) =
+            run::run(signature, variants, &calls, options, &mut operations)?;
+        too_long |= operations > MAX_OPERATIONS;
         coverage.calls += calls.len();
         coverage.undecided.extend(undecided);
         coverage.timeline = timeline;

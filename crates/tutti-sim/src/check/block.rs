@@ -15,7 +15,7 @@ use crate::frame::Frame;
 use crate::tile::Tile;
 
 /// The most operations of one sequence of calls.
-const MAX_OPERATIONS: u64 = 4_000_000;
+pub const MAX_OPERATIONS: u64 = 4_000_000;
 
 pub struct Block<'a> {
     pub setting: &'a Setting<'a>,

@@ -76,6 +76,11 @@ impl History {
             .filter_map(|earlier| Some((earlier, earlier.footprint.meets(&touch.footprint)?)))
     }
 
+    /// What a search of it is worth in operations.
+    pub fn cost(&self) -> u64 {
+        (self.stores.len() + self.loads.len()) as u64 / 8
+    }
+
     pub fn add(&mut self, touch: Touch) {
         // Whatever follows the caller's write follows all that came before it.
         if touch.doer.block.is_none() {

@@ -122,6 +122,7 @@ impl Setting<'_> {
             .map_or(copy.tensor, |pair| pair.0);
         let state = &mut *self.state.borrow_mut();
         let history = state.histories.entry(copy).or_default();
+        state.operations += history.cost();
         let found = history
             .races(&touch, clock)
             .min_by_key(|(earlier, _)| !earlier.footprint.exact)
@@ -288,11 +289,13 @@ async fn together(mut tasks: Vec<Task<'_>>) -> Result<(), Stop> {
     poll_fn(poll).await
 }
 
+/// `operations` counts on toward the limit.
 pub fn run(
     signature: &Signature,
     variants: &[&Variant],
     calls: &[Call],
     options: Options,
+    operations: &mut u64,
 ) -> Result<(BTreeSet<Undecided>, Vec<Event>), Box<Finding>> {
     let (world, stride) = (
         variants[0].kernel.world as usize,
@@ -307,7 +310,7 @@ pub fn run(
         options,
         world,
         stride,
-        state: RefCell::default(),
+        state: RefCell::new(State { operations: *operations, ..State::default() }),
     };
     let mut all =
         Box::pin(together((0..world).map(|rank| Box::pin(setting.caller(rank)) as Task).collect()));
@@ -319,6 +322,7 @@ pub fn run(
         }
     };
     let mut state = setting.state.take();
+    *operations = state.operations;
     let late = |state: &mut State| {
         state
             .channels

@@ -7,6 +7,15 @@ pub fn register(suite: &mut Suite) {
     suite.test("inputs::reformatted_tables_and_manifests_load", reformatted);
     suite.test("inputs::names_stay_inert", names);
     suite.test("inputs::limits_are_named", limits);
+    suite.test("inputs::the_checker_gives_up_on_a_vast_range", || {
+        let folder = Folder::new();
+        folder.write(
+            "k.tutti",
+            "@kernel\ndef k(x: Out[T, N]):\n    for t in tile(1 << 40):\n        x[t] = 1\n",
+        );
+        let output = folder.succeeds("check k.tutti --world 2");
+        assert!(output.stderr.contains("were not followed to their end"), "{output:?}");
+    });
     suite.test("inputs::the_shell_completes_commands_and_options", || {
         let script = Folder::new().succeeds("completions bash").stdout;
         assert!(script.contains("--world") && script.contains("inspect"), "{script}");

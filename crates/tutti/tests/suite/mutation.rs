@@ -3,6 +3,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -83,15 +84,17 @@ fn mutant(seeds: &[String], random: &mut Rng) -> String {
 }
 
 /// `read` tells whether it has accepted a text.
-fn try_mutants(seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Sync) {
+fn try_mutants(seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Send) {
     let long = std::env::var("TUTTI_MUTATE_SECONDS")
         .ok()
         .map(|text| Duration::from_secs(text.parse().unwrap()));
-    let run = || {
+    let (started, progress) = mpsc::channel();
+    let run = move || {
         let (mut random, start) = (long.map_or(Rng::with_seed(0), |_| Rng::new()), Instant::now());
         let (mut tried, mut accepted) = (0, 0);
         while long.map_or(tried < CASES, |long| start.elapsed() < long) {
             let text = mutant(seeds, &mut random);
+            started.send(text.clone()).unwrap();
             let outcome = catch_unwind(AssertUnwindSafe(|| read(&text, &mut random)));
             accepted += usize::from(outcome.unwrap_or_else(|_| panic!("that was on:\n{text}")));
             tried += 1;
@@ -100,7 +103,18 @@ fn try_mutants(seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Sync) {
         assert!(0 < accepted && accepted < tried);
     };
     let deep = std::thread::Builder::new().stack_size(256 << 20);
-    std::thread::scope(|scope| deep.spawn_scoped(scope, run).unwrap().join()).unwrap();
+    std::thread::scope(|scope| {
+        let (worker, mut latest) = (deep.spawn_scoped(scope, run).unwrap(), String::new());
+        loop {
+            match progress.recv_timeout(Duration::from_secs(5)) {
+                Ok(text) => latest = text,
+                Err(RecvTimeoutError::Timeout) => {
+                    eprintln!("still reading:\n{}", std::mem::take(&mut latest))
+                }
+                Err(RecvTimeoutError::Disconnected) => break worker.join().unwrap(),
+            }
+        }
+    });
 }
 
 fn sources() -> Vec<String> {
