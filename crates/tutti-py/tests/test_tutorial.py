@@ -16,7 +16,9 @@ def test_the_tutorial(tmp_path):
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     programs = 'tutti() { "$0" -m tutti "$@"; }\ntorchrun() { "$0" -m torch.distributed.run "$@"; }\n'
     # The bundle has no code for other GPUs than Hopper and later.
-    runs_here = torch.cuda.device_count() and not torch.version.hip and torch.cuda.get_device_capability() >= (9, 0)
+    runs_here = (
+        torch.cuda.device_count() and not torch.version.hip and torch.cuda.get_device_capability() >= (9, 0)
+    )
     hidden = {} if runs_here else {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     environment = os.environ | hidden | {"GLOO_SOCKET_IFNAME": "lo"}
     shell = ["sh", "-ec", programs + commands, sys.executable]
