@@ -1,5 +1,6 @@
 //! The host target: each rank is a thread, which runs its launches in order.
 
+mod meetings;
 mod scheduler;
 
 use std::fs::File;

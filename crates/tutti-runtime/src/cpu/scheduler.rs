@@ -8,6 +8,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use tutti_abi::state::host::{self, Service};
 
+use super::meetings::Meetings;
 use crate::device::Launch;
 
 /// Pages that are never touched cost nothing.
@@ -30,24 +31,9 @@ extern "C" fn serve(thread: &Description, service: u64, value: u64) -> u64 {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    /// It can run, and gets this answer to its request.
-    Ready(u64),
-    Converging(u64),
-    Shuffling(u64),
-    Ended,
-}
-
-struct Thread {
-    coroutine: Coroutine<u64, Request, (), DefaultStack>,
-    state: State,
-}
-
 struct Block {
-    threads: Vec<Thread>,
-    /// The threads of a wave.
-    wave: usize,
+    threads: Vec<Coroutine<u64, Request, (), DefaultStack>>,
+    meetings: Meetings,
     _shared: Vec<u128>,
 }
 
@@ -82,11 +68,7 @@ impl Scheduler {
                 random.usize(..launch.grid.threads as usize) / launch.grid.wave as usize,
             )
         });
-        while blocks
-            .iter()
-            .flat_map(|block| &block.threads)
-            .any(|thread| thread.state != State::Ended)
-        {
+        while !blocks.iter().all(|block| block.meetings.have_ended()) {
             let mut paused = false;
             for (number, block) in blocks.iter_mut().enumerate() {
                 if !self.skips(lagging.is_some_and(|(block, _)| block == number)) {
@@ -97,7 +79,7 @@ impl Scheduler {
                 std::thread::yield_now();
             }
         }
-        for Thread { mut coroutine, .. } in blocks.into_iter().flat_map(|block| block.threads) {
+        for mut coroutine in blocks.into_iter().flat_map(|block| block.threads) {
             // SAFETY: a thread that asked to exit has only compiled code on its stack, with nothing to drop.
             unsafe { coroutine.force_reset() };
             self.stacks.push(coroutine.into_stack());
@@ -120,15 +102,14 @@ impl Scheduler {
         words[host::CALL as usize] = serve as *const () as u64;
         let start = |(thread, stack)| {
             words[host::THREAD as usize] = thread;
-            let coroutine = Coroutine::with_stack(stack, move |yielder, _| {
+            Coroutine::with_stack(stack, move |yielder, _| {
                 entry(arguments, &Description { words, yielder })
-            });
-            Thread { coroutine, state: State::Ready(0) }
+            })
         };
         let stacks = self.stacks.drain(self.stacks.len() - launch.grid.threads as usize..);
         Block {
             threads: (0..).zip(stacks).map(start).collect(),
-            wave: launch.grid.wave as usize,
+            meetings: Meetings::new(launch.grid.threads as usize, launch.grid.wave as usize),
             _shared: shared,
         }
     }
@@ -139,70 +120,35 @@ impl Scheduler {
 
     /// Runs the block until it ends or must wait for another, and returns whether it does wait.
     fn run_block(&mut self, block: &mut Block, lagging_wave: Option<usize>) -> bool {
-        let mut order: Vec<usize> = (0..block.threads.len()).collect();
+        let (Block { threads, meetings, .. }, mut turn) = (block, vec![]);
         loop {
+            std::mem::swap(&mut turn, &mut meetings.ready);
             if let Some(random) = &mut self.random {
-                random.shuffle(&mut order);
+                random.shuffle(&mut turn);
             }
             let mut paused = false;
-            for &number in &order {
-                let thread = &mut block.threads[number];
-                if let State::Ready(answer) = thread.state
-                    && !self.skips(lagging_wave == Some(number / block.wave))
-                {
-                    thread.state = match thread.coroutine.resume(answer) {
-                        CoroutineResult::Yield((Service::Converge, value)) => {
-                            State::Converging(value)
-                        }
-                        CoroutineResult::Yield((Service::Shuffle, value)) => {
-                            State::Shuffling(value)
-                        }
-                        CoroutineResult::Yield((Service::Pause, _)) => State::Ready(0),
-                        _ => State::Ended,
-                    };
-                    paused |= thread.state == State::Ready(0);
+            for (thread, answer) in turn.drain(..) {
+                if self.skips(lagging_wave == Some(thread / meetings.wave)) {
+                    meetings.ready.push((thread, answer));
+                    continue;
+                }
+                match threads[thread].resume(answer) {
+                    CoroutineResult::Yield((Service::Converge, value)) => {
+                        meetings.converge(thread, value)
+                    }
+                    CoroutineResult::Yield((Service::Shuffle, value)) => {
+                        meetings.shuffle(thread, value)
+                    }
+                    CoroutineResult::Yield((Service::Pause, _)) => {
+                        meetings.ready.push((thread, 0));
+                        paused = true;
+                    }
+                    _ => meetings.end(thread),
                 }
             }
-            let shuffled =
-                block.threads.chunks_mut(block.wave).fold(false, |any, wave| shuffle(wave) | any);
-            if !shuffled && !release(&mut block.threads) {
+            if !meetings.release() {
                 return paused;
             }
         }
     }
-}
-
-/// Trades values within `wave` if all its threads have come to that, and returns whether they have.
-fn shuffle(wave: &mut [Thread]) -> bool {
-    let offer = |thread: &Thread| {
-        if let State::Shuffling(value) = thread.state { Some(value) } else { None }
-    };
-    if !wave.iter().all(|thread| offer(thread).is_some() || thread.state == State::Ended) {
-        return false;
-    }
-    let offers: Vec<Option<u64>> = wave.iter().map(offer).collect();
-    for (lane, (thread, offer)) in wave.iter_mut().zip(&offers).enumerate() {
-        if let Some(offer) = offer {
-            thread.state = State::Ready(
-                offers.get(lane ^ (offer >> 32) as usize).copied().flatten().unwrap_or(0),
-            );
-        }
-    }
-    offers.iter().any(Option::is_some)
-}
-
-/// Lets the threads go on if all have met, and returns whether any does. As on a GPU, those that
-/// have ended do not count.
-fn release(threads: &mut [Thread]) -> bool {
-    let mut any = None;
-    for thread in threads.iter() {
-        match thread.state {
-            State::Ready(_) | State::Shuffling(_) => return false,
-            State::Converging(value) => any = Some(any.unwrap_or(0) | value),
-            State::Ended => {}
-        }
-    }
-    let waiting = threads.iter_mut().filter(|thread| thread.state != State::Ended);
-    waiting.for_each(|thread| thread.state = State::Ready(any.unwrap_or(0)));
-    any.is_some()
 }

@@ -435,7 +435,9 @@ fn sums(device: Device) {
             SUMS,
             &format!("--set threads={threads} --set block={} --set width={width}", 8 * threads),
         );
-        for [m, n] in [[3, 70_001], [3000, 24], [130, 1000], [0, 5]] {
+        for [m, n] in
+            [[3, 70_001], [scaled(device, 3000, 700), 24], [scaled(device, 130, 35), 1000], [0, 5]]
+        {
             let x = Tensor::new("bf16", 1, &[m, n], |_, index| {
                 bits("bf16", (index * 7 % 13) as f64 - 5.0)
             });

@@ -70,10 +70,20 @@ pub fn come_and_go(device: Device) {
         }
         held(device)
     };
-    let (before, later) = (after(WARM_UP), after(rounds));
+    let (before, mut later) = (after(WARM_UP), after(rounds));
+    // Allocators keep a little.
+    let slack = [0, 0, 16, 16, 16];
+    let is_level =
+        |later: [usize; 5]| (0..5).all(|index| later[index] <= before[index] + slack[index]);
+    // Threads end a moment after their groups.
+    for _ in 0..300 {
+        if is_level(later) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+        later = held(device);
+    }
     let report = format!("{before:?} became {later:?} after {rounds} groups");
-    // A thread may still be ending, and allocators keep a little.
-    let slack = [0, 4, 16, 16, 16];
-    assert!((0..5).all(|index| later[index] <= before[index] + slack[index]), "{report}");
+    assert!(is_level(later), "{report}");
     println!("{report}");
 }

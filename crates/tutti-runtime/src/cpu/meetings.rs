@@ -1,0 +1,78 @@
+//! Which threads of a block can run, and which wait for their wave or for the whole block.
+//! As on a GPU, nothing waits for a thread that has ended.
+
+/// A thread's number, and the answer to its latest request.
+pub type Ready = (usize, u64);
+
+/// Threads that wait for each other, each with the value that it has brought.
+struct Meeting {
+    arrived: Vec<(usize, u64)>,
+    /// How many of its threads have not ended.
+    live: usize,
+}
+
+impl Meeting {
+    fn of(threads: usize) -> Self {
+        Self { arrived: Vec::with_capacity(threads), live: threads }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.live > 0 && self.arrived.len() == self.live
+    }
+}
+
+pub struct Meetings {
+    pub ready: Vec<Ready>,
+    /// The threads of a wave.
+    pub wave: usize,
+    waves: Vec<Meeting>,
+    block: Meeting,
+}
+
+impl Meetings {
+    pub fn new(threads: usize, wave: usize) -> Self {
+        let starts = (0..threads).step_by(wave);
+        Self {
+            ready: (0..threads).map(|thread| (thread, 0)).collect(),
+            wave,
+            waves: starts.map(|start| Meeting::of(wave.min(threads - start))).collect(),
+            block: Meeting::of(threads),
+        }
+    }
+
+    pub fn have_ended(&self) -> bool {
+        self.block.live == 0
+    }
+
+    pub fn converge(&mut self, thread: usize, value: u64) {
+        self.block.arrived.push((thread, value));
+    }
+
+    pub fn shuffle(&mut self, thread: usize, value: u64) {
+        self.waves[thread / self.wave].arrived.push((thread, value));
+    }
+
+    pub fn end(&mut self, thread: usize) {
+        self.waves[thread / self.wave].live -= 1;
+        self.block.live -= 1;
+    }
+
+    /// Makes the threads of each complete meeting ready, and returns whether there was one.
+    pub fn release(&mut self) -> bool {
+        let before = self.ready.len();
+        for wave in self.waves.iter_mut().filter(|wave| wave.is_complete()) {
+            let mut offers = [0; 64];
+            wave.arrived.iter().for_each(|&(thread, value)| offers[thread % self.wave] = value);
+            let answer = |(thread, value): (usize, u64)| {
+                let lane = (thread % self.wave) ^ (value >> 32) as usize;
+                (thread, offers.get(lane).copied().unwrap_or(0))
+            };
+            self.ready.extend(wave.arrived.drain(..).map(answer));
+        }
+        if self.block.is_complete() {
+            let any = self.block.arrived.iter().fold(0, |any, (_, value)| any | value);
+            self.ready.extend(self.block.arrived.drain(..).map(|(thread, _)| (thread, any)));
+        }
+        self.ready.len() > before
+    }
+}
