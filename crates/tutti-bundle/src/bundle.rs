@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Format, directory_of, failed};
+use crate::files::{Format, directory_of, failed, read_whole};
 use crate::{FormatError, Program, Settings, Variant, digest, source_digest};
 
 const FORMAT: Format = Format { name: "tutti bundle", version: 1 };
@@ -51,7 +51,7 @@ fn is_part(name: &str) -> bool {
 impl Bundle {
     /// Reads a bundle, and checks each code file against its digest.
     pub fn read(directory: &Path) -> Result<Self, FormatError> {
-        Self::read_with(directory, |path| fs::read(path))
+        Self::read_with(directory, read_whole)
     }
 
     /// The same from wherever `read` finds the files.

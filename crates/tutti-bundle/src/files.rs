@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -83,7 +83,7 @@ impl Format {
     }
 
     pub fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<T, FormatError> {
-        self.parse(path, fs::read(path).map_err(failed("read", path))?)
+        self.parse(path, read_whole(path).map_err(failed("read", path))?)
     }
 
     /// `path` names the bytes in messages.
@@ -126,6 +126,15 @@ impl Format {
         };
         with(checksum(&with(String::new())).expect("the text is an object"))
     }
+}
+
+/// All of a file or a pipe. A device may have no end, and is refused.
+pub fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
+    let kind = fs::metadata(path)?.file_type();
+    if kind.is_char_device() || kind.is_block_device() {
+        return Err(io::Error::other("it is a device"));
+    }
+    fs::read(path)
 }
 
 /// The directory that holds `path`.

@@ -7,6 +7,8 @@ mod program;
 mod table;
 
 pub use bundle::{Bundle, MANIFEST};
+#[doc(hidden)]
+pub use files::read_whole;
 pub use files::{FormatError, digest, source_digest, write_atomically};
 pub use program::{Identity, Plan, Platform, Program, Settings, Step, Topology, Variant};
 pub use table::{Entry, Point, Table};

@@ -6,16 +6,12 @@ use tutti_abi::DType;
 use tutti_ir::{Extent, Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
 use tutti_syntax::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
 
+use crate::limits::Spent;
 use crate::value::Val;
 use crate::{Bindings, Built, Definition, Tunable};
 
-/// Expressions that one kernel may evaluate, with loops unrolled and helpers inlined.
-const MAX_STEPS: u32 = 400_000;
-const MAX_VALUES: usize = 50_000;
-/// In one function. Each branch and loop copies them.
-const MAX_NAMES: usize = 2048;
-/// How deep branches, loops, generators and helpers may nest, all counted together.
-const MAX_DEPTH: u32 = 64;
+/// What looking for an operation in one draft is worth in [work](Front::spend).
+const LOOKUP_WORK: usize = 4;
 
 /// Ends the current statement. It is empty if the cause has been reported before.
 pub struct Stop(pub Option<Box<Diagnostic>>);
@@ -67,8 +63,7 @@ pub struct Front<'a> {
     /// The kind and the operands of each pure operation's result.
     pub origins: HashMap<Value, (OpKind, Vec<Value>)>,
     drafts: Vec<Draft>,
-    steps: u32,
-    depth: u32,
+    pub spent: Spent,
 }
 
 impl<'a> Front<'a> {
@@ -98,8 +93,7 @@ impl<'a> Front<'a> {
             spans: HashMap::new(),
             origins: HashMap::new(),
             drafts: vec![Draft::default()],
-            steps: 0,
-            depth: 0,
+            spent: Spent::default(),
         }
     }
 
@@ -132,66 +126,23 @@ impl<'a> Front<'a> {
         }
     }
 
+    /// Whether such a mistake would be reported. An unrolled loop meets one many times.
+    pub fn is_news(&self, span: Span, kind: Kind) -> bool {
+        self.diagnostics.len() < MAX_DIAGNOSTICS
+            && !self.diagnostics.iter().any(|old| (old.span, old.kind) == (span, kind))
+    }
+
     pub fn report(&mut self, Stop(diagnostic): Stop) {
-        // An unrolled loop meets one mistake many times.
         if let Some(new) = diagnostic
-            && self.diagnostics.len() < MAX_DIAGNOSTICS
-            && !self.diagnostics.iter().any(|old| (old.span, old.kind) == (new.span, new.kind))
+            && self.is_news(new.span, new.kind)
         {
             self.diagnostics.push(*new);
         }
     }
 
-    pub fn exhausted(&self) -> bool {
-        self.steps > MAX_STEPS
-    }
-
-    /// Counts one step of evaluation against the limits.
-    pub fn step(&mut self) -> Outcome<()> {
-        if self.exhausted() {
-            return Err(Stop(None));
-        }
-        self.steps += 1;
-        if self.scope.len() > MAX_NAMES {
-            self.steps = u32::MAX;
-            let message = format!("this function has over {MAX_NAMES} names");
-            return Err(self.error(Kind::Limit, message, "move a part of it to a helper"));
-        }
-        if self.exhausted() || self.kernel.types.len() > MAX_VALUES {
-            self.steps = u32::MAX;
-            let message = format!(
-                "the kernel unrolls to over {MAX_VALUES} operations or {MAX_STEPS} expressions"
-            );
-            return Err(self.error(
-                Kind::Limit,
-                message,
-                "give a long loop a run-time bound, so that it stays a loop",
-            ));
-        }
-        Ok(())
-    }
-
-    /// Runs `inner` one level deeper.
-    pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        if self.depth == MAX_DEPTH {
-            self.steps = u32::MAX;
-            let message =
-                format!("branches, loops and helpers nest more than {MAX_DEPTH} deep here");
-            return Err(self.error(
-                Kind::Limit,
-                message,
-                "helpers are inlined, so recursion must end by a compile-time condition",
-            ));
-        }
-        self.depth += 1;
-        let outcome = inner(self);
-        self.depth -= 1;
-        outcome
-    }
-
     pub fn mark(&self) -> Mark<'a> {
         Mark {
-            scope: self.scope.clone(),
+            scope: self.copy_scope(),
             axis_names: self.axis_names.len(),
             tensors: self.kernel.signature.tensors.len(),
             diagnostics: self.diagnostics.len(),
@@ -214,7 +165,11 @@ impl<'a> Front<'a> {
         let draft = self.draft();
         let dropped: BTreeSet<Value> =
             draft.ops.drain(mark.ops..).flat_map(|op| op.results).collect();
-        draft.known.retain(|_, value| !dropped.contains(value));
+        if !dropped.is_empty() {
+            draft.known.retain(|_, value| !dropped.contains(value));
+            let kept = draft.known.len();
+            self.spend(kept);
+        }
     }
 
     fn draft(&mut self) -> &mut Draft {
@@ -259,6 +214,7 @@ impl<'a> Front<'a> {
     }
 
     pub fn pure(&mut self, kind: OpKind, operands: &[Value], ty: Type) -> Value {
+        self.spend(LOOKUP_WORK * self.drafts.len());
         let key = (kind, operands.to_vec(), ty);
         if let Some(&value) = self.drafts.iter().find_map(|draft| draft.known.get(&key)) {
             return value;

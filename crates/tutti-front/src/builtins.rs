@@ -239,12 +239,12 @@ impl<'a> Front<'a> {
             .iter()
             .filter(|tensor| tensor.access == Access::Scratch)
             .count();
-        Ok(self.new_tensor(Tensor {
+        self.new_tensor(Tensor {
             name: format!("{}.{sites}", named.unwrap_or("scratch")),
             access: Access::Scratch,
             dtype,
             shape,
-        }))
+        })
     }
 
     fn filled(&mut self, builtin: Builtin, arguments: &mut Arguments<'a>) -> Outcome<Val<'a>> {

@@ -266,7 +266,8 @@ impl<'a> Front<'a> {
                 .constant_integer(length, "a length")
                 .and_then(|length| self.fixed_extent(length)),
         };
-        lengths.iter().map(extent).collect()
+        let shape: Vec<Extent> = lengths.iter().map(extent).collect::<Outcome<_>>()?;
+        self.allow_axes(shape.len()).map(|()| shape)
     }
 
     /// `val` as the number of a rank, checked at run time unless it is sure to exist.

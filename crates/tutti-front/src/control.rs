@@ -11,6 +11,9 @@ use crate::promotion::Class;
 use crate::statements::{Flow, may_return};
 use crate::value::{Loss, Val};
 
+/// What merging one value is worth in [work](Front::spend).
+const MERGE_WORK: usize = 4;
+
 /// How a value that differs between paths is handed on.
 #[derive(Clone, PartialEq)]
 pub enum Carrier<'a> {
@@ -184,7 +187,7 @@ impl<'a> Front<'a> {
         if rest.is_none() && may_return(statement) {
             return Err(self.return_in_loop());
         }
-        let before = self.scope.clone();
+        let before = self.copy_scope();
         let mut drafts = [Draft::default(), Draft::default()];
         let [(then_flow, mut then), (otherwise_flow, mut otherwise)] = [0, 1].map(|side| {
             let flow = self.nested(|front| {
@@ -206,6 +209,7 @@ impl<'a> Front<'a> {
                 [&mut then, &mut otherwise].map(|scope| scope.remove(name).unwrap_or_else(missing))
             })
             .collect();
+        self.spend(MERGE_WORK * pairs.iter().flatten().map(Val::weight).sum::<usize>());
         self.scope = names.into_iter().zip(self.merge(condition, drafts, &pairs)?).collect();
         Ok(None)
     }

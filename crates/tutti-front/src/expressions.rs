@@ -15,13 +15,6 @@ use crate::value::{Loss, Val};
 const MAX_TUPLE: usize = 4096;
 const MAX_STRING_BYTES: usize = 200;
 
-fn weight(val: &Val) -> usize {
-    match val {
-        Val::Tuple(items) => 1 + items.iter().map(weight).sum::<usize>(),
-        _ => 1,
-    }
-}
-
 impl<'a> Front<'a> {
     /// Evaluates `expr`, and leaves its span as the current one.
     pub fn expr(&mut self, expr: &'a Expr) -> Outcome<Val<'a>> {
@@ -29,14 +22,25 @@ impl<'a> Front<'a> {
         self.step()?;
         let val = self.evaluate(expr);
         self.span = expr.span;
-        val
+        self.admit(val?)
+    }
+
+    /// Counts `val` against the limits.
+    fn admit(&mut self, val: Val<'a>) -> Outcome<Val<'a>> {
+        self.spend(val.weight());
+        if let Val::Tile(value) = val {
+            self.allow_axes(self.kernel.ty(value).shape.len())?;
+        }
+        Ok(val)
     }
 
     /// Evaluates `expr`, which is about to be called `name`.
     pub fn named_value(&mut self, name: &str, expr: &'a Expr) -> Outcome<Val<'a>> {
         match &expr.kind {
             ExprKind::Call { callee, arguments } => {
-                self.call(expr.span, callee, arguments, Some(name))
+                let val = self.call(expr.span, callee, arguments, Some(name))?;
+                self.span = expr.span;
+                self.admit(val)
             }
             _ => self.expr(expr),
         }
@@ -96,7 +100,7 @@ impl<'a> Front<'a> {
 
     pub fn tuple(&self, items: Vec<Val<'a>>) -> Outcome<Val<'a>> {
         let tuple = Val::Tuple(items);
-        if weight(&tuple) > MAX_TUPLE {
+        if tuple.weight() > MAX_TUPLE {
             return Err(self.error(
                 Kind::Limit,
                 format!("a tuple holds at most {MAX_TUPLE} values"),
@@ -145,6 +149,9 @@ impl<'a> Front<'a> {
     }
 
     fn unknown_name(&self, name: &str) -> Stop {
+        if !self.is_news(self.span, Kind::Name) {
+            return Stop(None);
+        }
         let is_kernel =
             self.definition.module.functions.iter().any(|function| function.name.text == name);
         let known = self

@@ -7,7 +7,7 @@ use tutti_syntax::ast::{BinaryOp, Clause, Expr};
 
 use crate::builder::{Front, Outcome};
 use crate::constants::truth;
-use crate::loops::{MAX_UNROLLED, UNROLLED, known_items};
+use crate::loops::{MAX_UNROLLED, UNROLLED};
 use crate::promotion::computed;
 use crate::value::Val;
 
@@ -18,7 +18,7 @@ const STATE: &str = "the fold";
 impl<'a> Front<'a> {
     /// Runs `inner` with the generator's own names kept out of the enclosing scope.
     fn enclosed<T>(&mut self, inner: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
-        let (scope, span) = (self.scope.clone(), self.span);
+        let (scope, span) = (self.copy_scope(), self.span);
         let outcome = self.nested(inner);
         (self.scope, self.span) = (scope, span);
         outcome
@@ -49,7 +49,7 @@ impl<'a> Front<'a> {
             }
             [Clause::For(target, iterable), rest @ ..] => {
                 let val = self.expr(iterable)?;
-                for item in known_items(&val, MAX_UNROLLED).ok_or_else(|| {
+                for item in self.known_items(&val, MAX_UNROLLED).ok_or_else(|| {
                     self.expected("a short range known at compile time", &val, help)
                 })? {
                     self.assign(target, item)?;
@@ -134,7 +134,7 @@ impl<'a> Front<'a> {
                     front.assign(target, item)?;
                     front.nested(|front| front.fold_clauses(op, element, rest, wanted))
                 };
-                match known_items(&val, UNROLLED) {
+                match self.known_items(&val, UNROLLED) {
                     Some(items) => items.into_iter().try_for_each(|item| each(self, item)),
                     None => {
                         let header = self.range_header(&val, iterable.span)?;

@@ -159,6 +159,7 @@ impl<'a> Front<'a> {
         }
         self.span = span;
         let (shape, positions) = self.result_shape(&items);
+        self.allow_axes(shape.len())?;
         let mut element = Element {
             place: Place { tensor, remote: peer.is_some(), indices: vec![] },
             operands: peer.into_iter().collect(),
@@ -262,6 +263,7 @@ impl<'a> Front<'a> {
         terms: &mut BTreeMap<Option<Value>, i128>,
         depth: u32,
     ) {
+        self.spend(2);
         let mut add = |value, factor| self.add_terms(value, factor, terms, depth + 1);
         match self
             .origins

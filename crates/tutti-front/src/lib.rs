@@ -15,6 +15,7 @@ mod expressions;
 mod generators;
 mod habits;
 mod indexing;
+mod limits;
 mod loops;
 mod parameters;
 mod promotion;

@@ -24,30 +24,25 @@ pub struct Header {
     span: Span,
 }
 
-impl Header {
-    fn axes(&self) -> &[AxisId] {
-        if let OpKind::Tiles(axes) = &self.kind { axes } else { &[] }
-    }
-}
-
-/// The items of `val`, if they are known and no more than `limit`.
-pub fn known_items<'a>(val: &Val<'a>, limit: usize) -> Option<Vec<Val<'a>>> {
-    match val {
-        Val::Tuple(items) => Some(items.clone()),
-        Val::Range(range) if let [Val::Int(start), Val::Int(end), Val::Int(step)] = **range => {
-            let values = std::iter::successors(Some(start), |value| value.checked_add(step));
-            let items: Vec<Val> = values
-                .take_while(|&value| if step > 0 { value < end } else { value > end })
-                .take(limit + 1)
-                .map(Val::Int)
-                .collect();
-            (items.len() <= limit).then_some(items)
-        }
-        _ => None,
-    }
-}
-
 impl<'a> Front<'a> {
+    /// The items of `val`, if they are known and no more than `limit`.
+    pub fn known_items(&self, val: &Val<'a>, limit: usize) -> Option<Vec<Val<'a>>> {
+        match val {
+            Val::Tuple(items) => Some(items.clone()),
+            Val::Range(range) if let [Val::Int(start), Val::Int(end), Val::Int(step)] = **range => {
+                let values = std::iter::successors(Some(start), |value| value.checked_add(step));
+                let items: Vec<Val> = values
+                    .take_while(|&value| if step > 0 { value < end } else { value > end })
+                    .take(limit + 1)
+                    .map(Val::Int)
+                    .collect();
+                self.spend(items.len());
+                (items.len() <= limit).then_some(items)
+            }
+            _ => None,
+        }
+    }
+
     pub fn for_loop(
         &mut self,
         statement: &'a Stmt,
@@ -63,19 +58,19 @@ impl<'a> Front<'a> {
             return self.rolled(statement, &header, target, body);
         }
         let val = self.expr(iterable)?;
-        if known_items(&val, UNROLLED).is_none() {
+        if self.known_items(&val, UNROLLED).is_none() {
             let mark = self.mark();
             let outcome = self
                 .range_header(&val, statement.span)
                 .and_then(|header| self.rolled(statement, &header, target, body));
             if (outcome.is_ok() && !self.failed_since(&mark))
-                || known_items(&val, MAX_UNROLLED).is_none()
+                || self.known_items(&val, MAX_UNROLLED).is_none()
             {
                 return outcome;
             }
             self.go_back(&mark);
         }
-        for item in known_items(&val, MAX_UNROLLED).unwrap_or_default() {
+        for item in self.known_items(&val, MAX_UNROLLED).unwrap_or_default() {
             self.assign(target, item)?;
             if let Some(returned) = self.block(body.iter().collect(), false) {
                 return Ok(Some(returned));
@@ -123,6 +118,7 @@ impl<'a> Front<'a> {
                 "write `tile(N)`, `tile(M, N)` or `tile(M, N, block=(1, None))`",
             ));
         }
+        self.allow_axes(ranges.len())?;
         let mut names = vec![];
         bound_names(target, &mut names);
         let (mut axes, mut bounds) = (vec![], vec![]);
@@ -166,10 +162,7 @@ impl<'a> Front<'a> {
         if may_return(statement) {
             return Err(self.return_in_loop());
         }
-        let mut names = vec![];
-        assigned_names(std::slice::from_ref(statement), &mut names);
-        let mut seen = std::collections::HashSet::new();
-        names.retain(|name| seen.insert(*name));
+        let names = assigned_names(statement);
         self.run_time_loop(header, &names, &mut |front, index| {
             front.assign(target, index)?;
             front.block(body.iter().collect(), false);
@@ -186,7 +179,7 @@ impl<'a> Front<'a> {
         names: &[&'a str],
         body: &mut dyn FnMut(&mut Self, Val<'a>) -> Outcome<()>,
     ) -> Outcome<()> {
-        let parallel = !header.axes().is_empty() && self.tile_depth == 0;
+        let parallel = !header.kind.axes().is_empty() && self.tile_depth == 0;
         let lost = Val::Lost(if parallel {
             Loss::Parallel(header.span)
         } else {
@@ -199,7 +192,7 @@ impl<'a> Front<'a> {
         let mut carriers: Vec<Carrier> = initial.iter().map(|val| self.varying(val)).collect();
         let mark = self.mark();
         let (mut draft, params, finals) = loop {
-            let indices: Vec<Value> = (0..header.axes().len().max(1))
+            let indices: Vec<Value> = (0..header.kind.axes().len().max(1))
                 .map(|_| self.kernel.new_value(Type::scalar(DType::I64)))
                 .collect();
             let carried: Vec<Value> = carriers
@@ -209,7 +202,7 @@ impl<'a> Front<'a> {
                 .collect();
             self.bind(names, &carriers, &carried);
             let mut draft = Draft::default();
-            let tiled = u32::from(!header.axes().is_empty());
+            let tiled = u32::from(!header.kind.axes().is_empty());
             self.tile_depth += tiled;
             let outcome = self.nested(|front| {
                 front.within(&mut draft, |front| body(front, loop_variable(header, &indices)))
@@ -219,7 +212,7 @@ impl<'a> Front<'a> {
             let finals: Vec<Val> =
                 names.iter().map(|name| self.scope.get(name).unwrap_or(&lost).clone()).collect();
             let escapes = |class: &&crate::promotion::Class| {
-                header.axes().iter().any(|&axis| class.ty.shape.contains(&Extent::Tile(axis)))
+                header.kind.axes().iter().any(|&axis| class.ty.shape.contains(&Extent::Tile(axis)))
             };
             let widen = |(carrier, val): (&Carrier<'a>, &Val<'a>)| match carrier {
                 Carrier::Same(Val::Lost(_)) => carrier.clone(),
@@ -275,8 +268,13 @@ impl<'a> Front<'a> {
 }
 
 fn loop_variable<'a>(header: &Header, indices: &[Value]) -> Val<'a> {
-    let mut runs: Vec<Val> =
-        header.axes().iter().zip(indices).map(|(&axis, &begin)| Val::Run { axis, begin }).collect();
+    let mut runs: Vec<Val> = header
+        .kind
+        .axes()
+        .iter()
+        .zip(indices)
+        .map(|(&axis, &begin)| Val::Run { axis, begin })
+        .collect();
     match runs.len() {
         0 => Val::Number(indices[0]),
         1 => runs.remove(0),

@@ -212,13 +212,15 @@ impl<'a> Front<'a> {
             self.span = default.span;
             return Err(self.error(Kind::Type, "a tensor cannot have a default", "remove it"));
         }
-        Ok(self.new_tensor(Tensor { name: parameter.name.text.clone(), access, dtype, shape }))
+        self.new_tensor(Tensor { name: parameter.name.text.clone(), access, dtype, shape })
     }
 
-    pub fn new_tensor(&mut self, tensor: Tensor) -> Val<'a> {
+    pub fn new_tensor(&mut self, tensor: Tensor) -> Outcome<Val<'a>> {
+        self.allow_another_tensor()?;
+        self.allow_axes(tensor.shape.len())?;
         let tensors = &mut self.kernel.signature.tensors;
         tensors.push(tensor);
-        Val::Tensor(TensorId(tensors.len() as u32 - 1), None)
+        Ok(Val::Tensor(TensorId(tensors.len() as u32 - 1), None))
     }
 
     /// The dtype that `expr` names. An unknown name is a generic one, and enters the scope.
@@ -312,6 +314,7 @@ impl<'a> Front<'a> {
     }
 
     fn size_of(&self, value: Value, depth: u32) -> Option<Size> {
+        self.spend(2);
         let (kind, operands) =
             self.origins.get(&value).filter(|_| self.kernel.ty(value).dtype.is_integer())?;
         let operand = |index: usize| self.size_of(operands[index], depth.checked_sub(1)?);

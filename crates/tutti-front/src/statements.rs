@@ -1,5 +1,7 @@
 //! Running statements. One that fails is reported, and the next still runs.
 
+use std::collections::HashSet;
+
 use tutti_syntax::Kind;
 use tutti_syntax::ast::{BinaryOp, Expr, ExprKind, Stmt, StmtKind};
 
@@ -19,34 +21,26 @@ pub fn bound_names<'a>(target: &'a Expr, names: &mut Vec<&'a str>) {
     }
 }
 
-/// The names that `statements` assign, at any depth, each as often as it is assigned.
-pub fn assigned_names<'a>(statements: &'a [Stmt], names: &mut Vec<&'a str>) {
-    for statement in statements {
+/// The names that `statement` assigns at any depth, each once.
+pub fn assigned_names(statement: &Stmt) -> Vec<&str> {
+    let (mut names, mut seen) = (vec![], HashSet::new());
+    for statement in statement.walk() {
         match &statement.kind {
             StmtKind::Assign { targets, .. } => {
-                targets.iter().for_each(|target| bound_names(target, names))
+                targets.iter().for_each(|target| bound_names(target, &mut names))
             }
-            StmtKind::Update { target, .. } => bound_names(target, names),
-            StmtKind::For { target, body, .. } => {
-                bound_names(target, names);
-                assigned_names(body, names);
-            }
-            StmtKind::If { then, otherwise, .. } => {
-                assigned_names(then, names);
-                assigned_names(otherwise, names);
+            StmtKind::Update { target, .. } | StmtKind::For { target, .. } => {
+                bound_names(target, &mut names)
             }
             _ => {}
         }
     }
+    names.retain(|name| seen.insert(*name));
+    names
 }
 
 pub fn may_return(statement: &Stmt) -> bool {
-    match &statement.kind {
-        StmtKind::Return(_) => true,
-        StmtKind::For { body, .. } => body.iter().any(may_return),
-        StmtKind::If { then, otherwise, .. } => then.iter().chain(otherwise).any(may_return),
-        _ => false,
-    }
+    statement.walk().any(|statement| matches!(statement.kind, StmtKind::Return(_)))
 }
 
 impl<'a> Front<'a> {
@@ -65,6 +59,7 @@ impl<'a> Front<'a> {
 
     /// Runs `statements`. With `last`, nothing of the function comes after them.
     pub fn block(&mut self, statements: Vec<&'a Stmt>, last: bool) -> Flow<'a> {
+        self.spend(statements.iter().flat_map(|statement| statement.walk()).count());
         for (index, &statement) in statements.iter().enumerate() {
             self.span = statement.span;
             let outcome = self.step().and_then(|()| match &statement.kind {
@@ -82,21 +77,20 @@ impl<'a> Front<'a> {
                     if may_return(statement) || self.exhausted() {
                         return Some(Val::Lost(Loss::Reported));
                     }
-                    let mut names = vec![];
-                    assigned_names(std::slice::from_ref(statement), &mut names);
-                    self.lose(&names, Loss::Reported);
+                    let names = assigned_names(statement);
+                    self.spend(statement.span.end - statement.span.start);
+                    self.scope
+                        .extend(names.into_iter().map(|name| (name, Val::Lost(Loss::Reported))));
                 }
             }
         }
         None
     }
 
-    pub fn lose(&mut self, names: &[&'a str], loss: Loss) {
-        self.scope.extend(names.iter().map(|&name| (name, Val::Lost(loss))));
-    }
-
     fn statement(&mut self, statement: &'a Stmt) -> Outcome<Flow<'a>> {
         match &statement.kind {
+            // A docstring is no value, and can have any length.
+            StmtKind::Expr(Expr { kind: ExprKind::Str(_), .. }) => {}
             StmtKind::Expr(expr) => {
                 if let Val::Builtin(_) | Val::Function(_) = self.expr(expr)? {
                     return Err(self.error(
@@ -111,7 +105,10 @@ impl<'a> Front<'a> {
                     Some(ExprKind::Name(name)) => self.named_value(name, value)?,
                     _ => self.expr(value)?,
                 };
-                targets.iter().try_for_each(|target| self.assign(target, val.clone()))?;
+                for target in targets {
+                    self.step()?;
+                    self.assign(target, val.clone())?;
+                }
             }
             StmtKind::Update { target, op, value } => self.update(statement, target, *op, value)?,
             StmtKind::For { target, iterable, body } => {
@@ -128,6 +125,7 @@ impl<'a> Front<'a> {
 
     pub fn assign(&mut self, target: &'a Expr, val: Val<'a>) -> Outcome<()> {
         self.span = target.span;
+        self.spend(val.weight());
         match (&target.kind, val) {
             (ExprKind::Name(name), val) => drop(self.scope.insert(name, val)),
             (ExprKind::Tuple(targets), Val::Tuple(items)) if targets.len() == items.len() => {

@@ -51,6 +51,14 @@ pub enum Loss {
 }
 
 impl Val<'_> {
+    /// How many values it is, nested ones included.
+    pub fn weight(&self) -> usize {
+        match self {
+            Val::Tuple(items) => 1 + items.iter().map(Val::weight).sum::<usize>(),
+            _ => 1,
+        }
+    }
+
     /// The value as it is written after `--set NAME=`, for those that can be.
     pub fn text(&self) -> Option<String> {
         Some(match self {

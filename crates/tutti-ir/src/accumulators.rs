@@ -30,9 +30,9 @@ impl Op {
                 .collect::<Vec<_>>()
         };
         self.walk().flat_map(read).for_each(|value| *uses.entry(value).or_default() += 1);
-        let sole_source = |value: Value| {
-            body.ops.iter().find(|op| op.results == [value]).filter(|_| uses[&value] == 1)
-        };
+        let single = body.ops.iter().filter(|op| op.results.len() == 1);
+        let sources: HashMap<Value, &Op> = single.map(|op| (op.results[0], op)).collect();
+        let sole_source = |value: Value| sources.get(&value).copied().filter(|_| uses[&value] == 1);
         let accumulator = |(position, (&carried, &next)): (usize, (&Value, &Value))| {
             let update = sole_source(next).filter(|_| uses.get(&carried) == Some(&1))?;
             let OpKind::Binary(op @ (Binary::Add | Binary::Max | Binary::Min)) = update.kind else {

@@ -68,6 +68,21 @@ impl Type {
     pub fn with(&self, dtype: DType) -> Self {
         Self { dtype, shape: self.shape.clone() }
     }
+
+    /// The shape with neighbouring fixed dimensions merged and those of length 1 dropped.
+    /// A reshape keeps it.
+    pub fn segments(&self) -> Vec<Extent> {
+        let mut segments = vec![];
+        for &extent in self.shape.iter().filter(|&&extent| extent != Extent::Fixed(1)) {
+            match (segments.last_mut(), extent) {
+                (Some(Extent::Fixed(merged)), Extent::Fixed(length)) => {
+                    *merged = merged.saturating_mul(length)
+                }
+                _ => segments.push(extent),
+            }
+        }
+        segments
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -202,17 +217,19 @@ impl Kernel {
             .count()
     }
 
-    /// Whether memory is dense along `axis` in one of the accesses over it that have most dimensions.
-    pub fn is_dense_axis(&self, axis: AxisId) -> bool {
-        let shape = |op: &Op| &self.moved_type(op).shape;
-        let over = self
-            .body
-            .walk()
-            .filter(|op| op.place().is_some() && shape(op).contains(&Extent::Tile(axis)));
-        let dense = |op: &Op| {
-            op.dense_dimension().is_some_and(|dimension| shape(op)[dimension] == Extent::Tile(axis))
-        };
-        over.map(|op| (self.long_axes(shape(op)), dense(op))).max().is_some_and(|(_, dense)| dense)
+    /// For each axis, whether memory is dense along it in one of the accesses over it that have most dimensions.
+    pub fn dense_axes(&self) -> Vec<bool> {
+        let mut largest = vec![(0, false); self.axes.len()];
+        for op in self.body.walk().filter(|op| op.place().is_some()) {
+            let shape = &self.moved_type(op).shape;
+            for (dimension, extent) in shape.iter().enumerate() {
+                if let Extent::Tile(axis) = extent {
+                    let own = (self.long_axes(shape), op.dense_dimension() == Some(dimension));
+                    largest[axis.index()] = largest[axis.index()].max(own);
+                }
+            }
+        }
+        largest.into_iter().map(|(_, dense)| dense).collect()
     }
 
     /// Every value that the body defines.

@@ -214,6 +214,13 @@ pub struct Sync {
     pub acquire: bool,
 }
 
+impl OpKind {
+    /// Those of a tile loop. No other operation has any.
+    pub fn axes(&self) -> &[AxisId] {
+        if let OpKind::Tiles(axes) = self { axes } else { &[] }
+    }
+}
+
 impl Op {
     pub fn new(
         kind: OpKind,

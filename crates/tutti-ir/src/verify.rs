@@ -9,17 +9,18 @@
 //! 7. All mail of one mailbox has one protocol, number of slots and list of tile types, and the last
 //!    tensor holds the mailboxes.
 
-use std::collections::HashMap;
+mod mail;
+mod typing;
+
 use std::ops::Deref;
 
-use tutti_abi::{Access, DType, MAX_WORLD, Size};
+use tutti_abi::{DType, MAX_WORLD, Size};
 
-use crate::{
-    Binary, Counter, Extent, Index, Kernel, Location, MAX_LENGTH, Op, OpKind, Place, Protocol,
-    Region, Route, Scope, Type, Unary, Value,
-};
+use self::mail::Mailboxes;
+use crate::{Extent, Kernel, Location, MAX_LENGTH, Op, OpKind, Region, Scope, Type, Value};
 
-const MAX_COUNTERS: u32 = 1 << 16;
+/// The language allows fewer, and lowering adds some.
+const MAX_AXES: usize = 32;
 const MAX_SLOTS: u32 = 64;
 
 /// A kernel that has passed the verifier.
@@ -47,7 +48,7 @@ impl Verified {
             kernel: &kernel,
             values: vec![Life::Unborn; kernel.types.len()],
             axes: vec![Life::Unborn; kernel.axes.len()],
-            mailboxes: HashMap::new(),
+            in_tile_loop: false,
             location: Location::default(),
         };
         verifier.kernel().map_err(|rule| VerifyError { location: verifier.location, rule })?;
@@ -76,7 +77,7 @@ struct Verifier<'a> {
     kernel: &'a Kernel,
     values: Vec<Life>,
     axes: Vec<Life>,
-    mailboxes: HashMap<u32, (Protocol, u32, Vec<&'a Type>)>,
+    in_tile_loop: bool,
     location: Location,
 }
 
@@ -104,47 +105,16 @@ impl<'a> Verifier<'a> {
             body.params.is_empty() && body.yields.is_empty(),
             "a kernel's body takes and yields nothing",
         )?;
+        require(
+            self.kernel.types.iter().all(|ty| ty.shape.len() <= MAX_AXES),
+            "a tile has too many axes",
+        )?;
         self.region(body)?;
-        body.walk().try_for_each(|op| self.mail(op))
-    }
-
-    /// For an operation that is well typed.
-    fn mail(&mut self, op: &Op) -> Check {
-        self.location = op.location;
-        let (kernel, mails) = (
-            self.kernel,
-            match op.kind {
-                OpKind::Step(Counter { number, round }) => {
-                    require(
-                        number < MAX_COUNTERS && round <= Some(MAX_SLOTS),
-                        "a step's number or round is out of range",
-                    )?;
-                    vec![]
-                }
-                OpKind::Send(mail) | OpKind::Take(mail, _) => vec![mail],
-                OpKind::Relay(mail, _) => vec![mail, mail.relayed()],
-                _ => return Ok(()),
-            },
-        );
-        let last = kernel.signature.tensors.last();
-        let has_rows =
-            last.is_some_and(|last| last.access == Access::Scratch && last.shape.len() == 2);
-        require(has_rows, "there is mail, but the last tensor is no mailboxes")?;
-        for mail in mails {
-            let (tiles, each) = (
-                &op.operands[mail.header()..],
-                matches!(op.kind, OpKind::Send(_)) && mail.route == Route::Each,
-            );
-            let count = tiles.len() / if each { kernel.world as usize } else { 1 };
-            let own = (
-                mail.protocol,
-                mail.slots,
-                tiles[..count].iter().map(|&tile| kernel.ty(tile)).collect::<Vec<_>>(),
-            );
-            let first = self.mailboxes.entry(mail.mailbox).or_insert_with(|| own.clone());
-            require(*first == own, "a mailbox holds mail of two kinds")?;
-        }
-        Ok(())
+        let mut mailboxes = Mailboxes::default();
+        body.walk().try_for_each(|op| {
+            self.location = op.location;
+            mailboxes.admit(self.kernel, op)
+        })
     }
 
     fn define(&mut self, values: &[Value]) -> Check<Vec<&'a Type>> {
@@ -186,8 +156,9 @@ impl<'a> Verifier<'a> {
     fn op(&mut self, op: &Op) -> Check {
         self.location = op.location;
         let operands = self.uses(&op.operands)?;
-        let in_loop = self.axes.contains(&Life::Live);
-        let axes = if let OpKind::Tiles(axes) = &op.kind { &axes[..] } else { &[] };
+        let in_loop = self.in_tile_loop;
+        let axes = op.kind.axes();
+        self.in_tile_loop |= !axes.is_empty();
         for axis in axes {
             require(
                 self.axes.get(axis.index()) == Some(&Life::Unborn),
@@ -198,6 +169,7 @@ impl<'a> Verifier<'a> {
         let regions =
             op.regions.iter().map(|region| self.region(region)).collect::<Check<Vec<_>>>()?;
         axes.iter().for_each(|axis| self.axes[axis.index()] = Life::Ended);
+        self.in_tile_loop = in_loop;
         self.location = op.location;
         let results = self.define(&op.results)?;
 
@@ -264,211 +236,5 @@ impl<'a> Verifier<'a> {
             }
             _ => Err("an operation has the wrong number of operands, results or regions"),
         }
-    }
-
-    fn access(&self, place: &Place, tile: &Type, operands: &[&Type]) -> Check {
-        let tensor = self
-            .kernel
-            .signature
-            .tensors
-            .get(place.tensor.index())
-            .ok_or("an access names an unknown tensor")?;
-        require(
-            !place.remote || tensor.access.is_symmetric(),
-            "a remote access goes to ordinary memory",
-        )?;
-        let indices = place.remote.then_some(&Index::Scalar).into_iter().chain(&place.indices);
-        let fits = |(index, ty): (&Index, &&Type)| {
-            ty.dtype == DType::I64
-                && match index {
-                    Index::Scalar => ty.is_scalar(),
-                    Index::Run(dimension) => {
-                        ty.is_scalar() && (*dimension as usize) < tile.shape.len()
-                    }
-                    Index::Gather => !ty.is_scalar() && broadcasts(ty, tile),
-                }
-        };
-        let counted =
-            place.indices.len() == tensor.shape.len() && operands.len() == indices.clone().count();
-        require(
-            counted && tile.dtype == tensor.dtype && indices.zip(operands).all(fits),
-            "an access is ill typed",
-        )
-    }
-
-    /// `row`, with a first axis for the ranks if `stacks`.
-    fn stacked(&self, row: &Type, stacks: bool) -> Type {
-        Type {
-            dtype: row.dtype,
-            shape: stacks
-                .then_some(Extent::Fixed(self.kernel.world))
-                .into_iter()
-                .chain(row.shape.iter().copied())
-                .collect(),
-        }
-    }
-
-    /// Whether a collective or a piece of mail can give `results` from `operands`.
-    fn exchanges(&self, kind: &OpKind, operands: &[&Type], results: &[&Type]) -> bool {
-        let (world, are_indices) = (self.kernel.world as usize, |types: &[&Type]| {
-            types.iter().all(|ty| **ty == Type::scalar(DType::I64))
-        });
-        match *kind {
-            OpKind::Collective(pattern, fold)
-                if let Some((tiles, root)) = operands.split_at_checked(results.len()) =>
-            {
-                let fits = |(tile, result): (&&Type, &&Type)| {
-                    let row = Type {
-                        dtype: tile.dtype,
-                        shape: tile.shape.iter().copied().skip(pattern.scatters().into()).collect(),
-                    };
-                    self.stacked(&row, pattern.scatters()) == **tile
-                        && self.stacked(&row, pattern.gathers()) == **result
-                };
-                root.len() == usize::from(pattern.has_root())
-                    && are_indices(root)
-                    && fold.is_some() == pattern.folds()
-                    && tiles.iter().zip(results).all(fits)
-            }
-            OpKind::Send(mail) | OpKind::Take(mail, _) | OpKind::Relay(mail, _)
-                if let Some((header, tiles @ [_, ..])) =
-                    operands.split_at_checked(mail.header()) =>
-            {
-                let is_staged = mail.protocol == Protocol::Staged;
-                let fits = match *kind {
-                    OpKind::Take(_, None) if mail.route == Route::Shares => {
-                        is_staged && results == tiles
-                    }
-                    _ if mail.route == Route::Shares => false,
-                    OpKind::Relay(..) => {
-                        is_staged && mail.route == Route::All && results.is_empty()
-                    }
-                    OpKind::Take(_, fold) => {
-                        results
-                            == tiles.repeat(if fold.is_some() || mail.route == Route::One {
-                                1
-                            } else {
-                                world
-                            })
-                    }
-                    _ => {
-                        results.is_empty()
-                            && (mail.route != Route::Each
-                                || tiles == tiles[..tiles.len() / world].repeat(world))
-                    }
-                };
-                are_indices(header)
-                    && mail.slots.is_power_of_two()
-                    && mail.slots <= MAX_SLOTS
-                    && fits
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether a pure operation can give `result` from `operands`.
-    fn computes(&self, kind: &OpKind, operands: &[&Type], result: &Type) -> bool {
-        let dtype = result.dtype;
-        let float = matches!(dtype, DType::F32 | DType::F64);
-        match (kind, operands) {
-            (OpKind::Const(bits), []) => {
-                result.is_scalar() && *bits <= if dtype == DType::Bool { 1 } else { dtype.wrap(-1) }
-            }
-            (OpKind::Rank | OpKind::Blocks | OpKind::Owner, []) => {
-                *result == Type::scalar(DType::I64)
-            }
-            (OpKind::Step(counter), []) => {
-                *result == Type::scalar(DType::I64)
-                    && counter.round.is_none_or(u32::is_power_of_two)
-            }
-            (OpKind::Length(axis), []) => {
-                *result == Type::scalar(DType::I64)
-                    && self.axes.get(axis.index()) == Some(&Life::Live)
-            }
-            (OpKind::Reduce(Binary::Add | Binary::Max | Binary::Min, dimension), [a]) => {
-                (float || dtype.is_integer()) && collapses(a, *dimension, result)
-            }
-            (OpKind::Pick(dimension), [a, index]) => {
-                **index == Type::scalar(DType::I64)
-                    && collapses(a, *dimension, result)
-                    && matches!(a.shape[*dimension as usize], Extent::Fixed(_))
-            }
-            (OpKind::Stack, rows) => {
-                rows.len() == self.kernel.world as usize
-                    && rows.iter().all(|row| self.stacked(row, true) == *result)
-            }
-            (OpKind::Scalar(index), []) => {
-                self.kernel.signature.scalars.get(*index as usize).is_some_and(|scalar| {
-                    *result
-                        == Type::scalar(if scalar.dtype.is_narrow_float() {
-                            DType::F64
-                        } else {
-                            scalar.dtype
-                        })
-                })
-            }
-            (OpKind::Iota, []) => dtype == DType::I64 && result.shape.len() == 1,
-            (OpKind::Unary(op), [a]) if *a == result => match op {
-                Unary::Neg | Unary::Abs => float || dtype.is_integer(),
-                Unary::Not => !dtype.is_float(),
-                _ => float,
-            },
-            (OpKind::Binary(op), [a, b]) if *a == result && *b == result => match op {
-                Binary::Div => float,
-                Binary::And | Binary::Or | Binary::Xor => !dtype.is_float(),
-                Binary::Shl | Binary::Shr => dtype.is_integer(),
-                _ => float || dtype.is_integer(),
-            },
-            (OpKind::Compare(_), [a, b]) => {
-                a == b && !a.dtype.is_narrow_float() && *result == a.with(DType::Bool)
-            }
-            (OpKind::Select, [condition, a, b]) => {
-                **condition == result.with(DType::Bool) && *a == result && *b == result
-            }
-            (OpKind::Convert, [a]) => a.shape == result.shape && a.dtype != dtype,
-            (OpKind::Bitcast, [a]) => {
-                a.shape == result.shape
-                    && a.dtype.bytes() == dtype.bytes()
-                    && ![a.dtype, dtype].contains(&DType::Bool)
-            }
-            (OpKind::Broadcast, [a]) => {
-                a.dtype == dtype && (a.is_scalar() || broadcasts(a, result))
-            }
-            (OpKind::Reshape, [a]) => a.dtype == dtype && a.segments() == result.segments(),
-            _ => false,
-        }
-    }
-}
-
-/// Whether `to` is `from` with length 1 in `dimension`.
-fn collapses(from: &Type, dimension: u32, to: &Type) -> bool {
-    let mut collapsed = from.clone();
-    collapsed.shape.get_mut(dimension as usize).map(|extent| *extent = Extent::Fixed(1)).is_some()
-        && collapsed == *to
-}
-
-fn broadcasts(from: &Type, to: &Type) -> bool {
-    from.shape.len() == to.shape.len()
-        && from
-            .shape
-            .iter()
-            .zip(&to.shape)
-            .all(|(from, to)| from == to || *from == Extent::Fixed(1))
-}
-
-impl Type {
-    /// The shape with neighbouring fixed dimensions merged and those of length 1 dropped.
-    /// A reshape keeps it.
-    pub fn segments(&self) -> Vec<Extent> {
-        let mut segments = vec![];
-        for &extent in self.shape.iter().filter(|&&extent| extent != Extent::Fixed(1)) {
-            match (segments.last_mut(), extent) {
-                (Some(Extent::Fixed(merged)), Extent::Fixed(length)) => {
-                    *merged = merged.saturating_mul(length)
-                }
-                _ => segments.push(extent),
-            }
-        }
-        segments
     }
 }

@@ -53,6 +53,10 @@ pub struct Emitter<'a> {
     loads: u32,
     /// See [`Config::streaming`].
     streaming: bool,
+    /// See [`Kernel::vector`].
+    vector: u32,
+    /// See [`Kernel::dense_axes`].
+    dense_axes: Vec<bool>,
     arguments: ArgumentLayout,
     code: Code,
     tiles: Vec<Tile>,
@@ -101,6 +105,8 @@ pub fn run(
         target,
         loads: config.loads,
         streaming: config.streaming == Some(true),
+        vector: kernel.vector(),
+        dense_axes: kernel.dense_axes(),
         arguments,
         code: Code::new(),
         tiles: vec![Tile::default(); kernel.types.len()],

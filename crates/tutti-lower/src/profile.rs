@@ -4,7 +4,7 @@ use tutti_abi::Size;
 use tutti_ir::{Kernel, Mail, Op, OpKind, Region, Route, Value};
 
 use crate::protocols::wire;
-use crate::ranges;
+use crate::ranges::Sizes;
 
 /// What one block does in one pass over a region, with its tiles whole.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,13 +35,18 @@ pub struct Profile {
 
 pub fn run(kernel: &Kernel) -> Profile {
     let mut profile = Profile::default();
-    Counter { kernel, definitions: kernel.definitions() }.region(&kernel.body, 1.0, &mut profile);
+    Counter { kernel, definitions: kernel.definitions(), sizes: Sizes::new(kernel) }.region(
+        &kernel.body,
+        1.0,
+        &mut profile,
+    );
     profile
 }
 
 struct Counter<'a> {
     kernel: &'a Kernel,
     definitions: Vec<Option<&'a Op>>,
+    sizes: Sizes<'a>,
 }
 
 impl Counter<'_> {
@@ -102,7 +107,7 @@ impl Counter<'_> {
                 OpKind::Tiles(_) => {
                     let mut body = Profile::default();
                     self.region(&op.regions[0], share, &mut body);
-                    profile.loops.push((ranges::tiles(self.kernel, op), body));
+                    profile.loops.push((self.sizes.tiles(op), body));
                 }
                 _ => {
                     if let Some(sync) = op.sync() {

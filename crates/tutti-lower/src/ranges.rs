@@ -12,21 +12,15 @@ const MAX_DEPTH: u32 = 8;
 pub fn tile_bounds(kernel: &Kernel) -> Option<Vec<Size>> {
     let mut loops = vec![];
     parallel_loops(&kernel.body, &mut loops);
-    let sizes = Sizes { kernel, definitions: kernel.definitions() };
+    let sizes = Sizes::new(kernel);
     let agreed =
         |size: &Size| size.scalars().iter().all(|&index| kernel.signature.scalars[index].agreed);
     loops.into_iter().map(|op| sizes.tiles(op).filter(agreed)).collect()
 }
 
-/// The most tiles that the loop `op` has, if that is known before the launch.
-pub fn tiles(kernel: &Kernel, op: &Op) -> Option<Size> {
-    Sizes { kernel, definitions: kernel.definitions() }.tiles(op)
-}
-
 /// For the first index of each tile whose loop stays within `0..size`: its axis, and that size.
 pub fn enclosing_sizes(kernel: &Kernel) -> HashMap<Value, (AxisId, Size)> {
-    let (sizes, mut enclosing) =
-        (Sizes { kernel, definitions: kernel.definitions() }, HashMap::new());
+    let (sizes, mut enclosing) = (Sizes::new(kernel), HashMap::new());
     for op in kernel.body.walk() {
         if let OpKind::Tiles(axes) = &op.kind {
             for ((&axis, range), &begin) in
@@ -49,18 +43,23 @@ fn parallel_loops<'a>(region: &'a Region, loops: &mut Vec<&'a Op>) {
     }
 }
 
-struct Sizes<'a> {
+pub struct Sizes<'a> {
     kernel: &'a Kernel,
     definitions: Vec<Option<&'a Op>>,
 }
 
-impl Sizes<'_> {
+impl<'a> Sizes<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self { kernel, definitions: kernel.definitions() }
+    }
+
     /// The operands of `value`, if it is the result of `op`.
     fn operands(&self, value: Value, op: Binary) -> Option<[Value; 2]> {
         self.definitions[value.index()].filter(|found| found.kind == OpKind::Binary(op))?.operands[..].try_into().ok()
     }
 
-    fn tiles(&self, op: &Op) -> Option<Size> {
+    /// The most tiles that the loop `op` has, if that is known before the launch.
+    pub fn tiles(&self, op: &Op) -> Option<Size> {
         let OpKind::Tiles(axes) = &op.kind else { return None };
         axes.iter().zip(op.operands.chunks(2)).try_fold(
             Size::Const(1),

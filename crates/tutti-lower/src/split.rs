@@ -5,7 +5,7 @@
 //! and the original loop combines those instead of running its inner one. The number of parts is
 //! worked out at run time; with fewer than two, the original loop runs as it was.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_abi::{Access, DType, Size, Tensor};
@@ -37,18 +37,14 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     kernel.remove_unused();
 }
 
-fn axes(op: &Op) -> &[AxisId] {
-    if let OpKind::Tiles(axes) = &op.kind { axes } else { &[] }
-}
-
 /// The position in `outer`'s body of a loop that can be split: one that only accumulates, with no
 /// effect before it, over a range that is the same in every iteration.
 fn inner_loop(kernel: &Kernel, outer: &Op) -> Option<usize> {
-    let body = outer.regions.first().filter(|_| !axes(outer).is_empty())?;
-    let mut own: Vec<Value> = body.params.clone();
+    let body = outer.regions.first().filter(|_| !outer.kind.axes().is_empty())?;
+    let mut own: HashSet<Value> = body.params.iter().copied().collect();
     for (position, op) in body.ops.iter().enumerate().take_while(|(_, op)| !op.has_effect()) {
         let steady = |operands: &[Value]| operands.iter().all(|operand| !own.contains(operand));
-        if axes(op).len() == 1
+        if op.kind.axes().len() == 1
             && !op.results.is_empty()
             && op.accumulators().len() == op.results.len()
             && steady(&op.operands[..2])
@@ -164,7 +160,8 @@ impl Editor<'_> {
     /// The row of the totals that holds the first part of the tile of `outer` at `begins`.
     fn first_row(&mut self, outer: &Op, begins: &[Value], parts: Value) -> Value {
         let mut number = self.constant(0);
-        for ((&axis, range), &begin) in axes(outer).iter().zip(outer.operands.chunks(2)).zip(begins)
+        for ((&axis, range), &begin) in
+            outer.kind.axes().iter().zip(outer.operands.chunks(2)).zip(begins)
         {
             let (count, size, distance) = (
                 self.tile_count(axis, range[1]),
@@ -231,7 +228,7 @@ fn split(editor: &mut Editor, outer: &mut Op, position: usize, config: &Config) 
         parts,
     };
     // Rows of the totals are found from where a tile begins.
-    axes(outer).iter().for_each(|axis| editor.kernel.axes[axis.index()].pinned = true);
+    outer.kind.axes().iter().for_each(|axis| editor.kernel.axes[axis.index()].pinned = true);
     let one = editor.constant(1);
     let splits = editor.compare(Compare::Gt, parts, one);
     editor.either(splits, |editor, splits| {
@@ -259,7 +256,8 @@ fn split(editor: &mut Editor, outer: &mut Op, position: usize, config: &Config) 
 
 fn count_parts(editor: &mut Editor, outer: &Op, position: usize, rows: u64) -> Value {
     let (body, mut copier) = (&outer.regions[0], Copier::default());
-    let mut wanted = vec![body.ops[position].operands[1]];
+    let length = body.ops[position].operands[1];
+    let mut wanted = HashSet::from([length]);
     let needed = body.ops[..position].iter().rev().filter(|op| {
         let needed = op.results.iter().any(|result| wanted.contains(result));
         wanted.extend(op.operands.iter().filter(|_| needed));
@@ -269,15 +267,18 @@ fn count_parts(editor: &mut Editor, outer: &Op, position: usize, rows: u64) -> V
         let copy = copier.op(editor.kernel, op);
         editor.ops.push(copy);
     }
-    let inner_tiles = editor.tile_count(axes(&body.ops[position])[0], copier.uses(&wanted[..1])[0]);
+    let inner_tiles =
+        editor.tile_count(body.ops[position].kind.axes()[0], copier.uses(&[length])[0]);
     let (blocks, rows, least) =
         (editor.index(OpKind::Blocks, &[]), editor.constant(rows), editor.constant(LEAST_TILES));
     let room = editor.binary(Binary::Min, blocks, rows);
-    let spare =
-        axes(outer).iter().zip(outer.operands.chunks(2)).fold(room, |spare, (&axis, range)| {
+    let spare = outer.kind.axes().iter().zip(outer.operands.chunks(2)).fold(
+        room,
+        |spare, (&axis, range)| {
             let tiles = editor.tile_count(axis, range[1]);
             editor.binary(Binary::FloorDiv, spare, tiles)
-        });
+        },
+    );
     let worthwhile = editor.binary(Binary::FloorDiv, inner_tiles, least);
     editor.binary(Binary::Min, spare, worthwhile)
 }
@@ -292,7 +293,7 @@ fn run_parts(
     let (body, mut copier) = (&outer.regions[0], Copier::default());
     let all_axes = [
         vec![new_axis(editor.kernel, Axis { size: Some(1), pinned: true })],
-        copier.axes(editor.kernel, axes(outer)),
+        copier.axes(editor.kernel, outer.kind.axes()),
     ]
     .concat();
     let (part, begins) = (
@@ -304,7 +305,7 @@ fn run_parts(
             body.ops[..=position].iter().map(|op| copier.op(editor.kernel, op)).collect();
         let mut own = copies.remove(position);
         editor.ops.extend(copies);
-        let (begin, length, axis) = (own.operands[0], own.operands[1], axes(inner)[0]);
+        let (begin, length, axis) = (own.operands[0], own.operands[1], inner.kind.axes()[0]);
         let (tiles, size) = (editor.tile_count(axis, length), editor.size_of(axis));
         let share = editor.ceil_div(tiles, *parts);
         let share = editor.binary(Binary::Mul, share, size);

@@ -1,13 +1,10 @@
-//! A call's arguments on the host, and comparing results with the interpreter's.
-
-use std::ops::Range;
+//! A call's arguments on the host.
 
 use tutti_abi::{DType, Signature};
 
 use crate::SimError;
-use crate::bounds::number;
-use crate::floats::{decode, encode};
-use crate::memory::{Memory, read};
+use crate::floats::encode;
+use crate::room::ensure_room;
 
 /// Every rank's arguments for one call.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,24 +15,9 @@ pub struct Data {
     pub tensors: Vec<Vec<Vec<u8>>>,
 }
 
-/// The bytes that the machine can still give, where it says.
-fn available_memory() -> Option<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    line.split_whitespace().next()?.parse::<u64>().ok().map(|kibibytes| kibibytes * 1024)
-}
-
 pub(crate) fn zeroed(world: usize, bytes: u64) -> Result<Vec<Vec<u8>>, SimError> {
     ensure_room(bytes * world as u64)?;
     Ok((0..world).map(|_| vec![0; bytes as usize]).collect())
-}
-
-fn ensure_room(bytes: u64) -> Result<(), SimError> {
-    if available_memory().is_some_and(|available| bytes > available) {
-        Err(SimError::TooLarge(bytes))
-    } else {
-        Ok(())
-    }
 }
 
 impl Data {
@@ -90,82 +72,5 @@ pub fn fill_randomly<'a>(dtype: DType, copies: impl IntoIterator<Item = &'a mut 
     {
         let bits = pool[random.u32(..) as usize % 4096].to_le_bytes();
         element.iter_mut().zip(bits).for_each(|(byte, new)| *byte = new);
-    }
-}
-
-/// What the interpreter left in each tensor parameter.
-pub struct Reference {
-    pub(crate) signature: Signature,
-    pub(crate) tensors: Vec<Vec<Memory>>,
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error(
-    "`{tensor}{index:?}` on rank {rank} is {found}, but the interpreter gives {expected} ({count} of that rank's elements differ)"
-)]
-pub struct Mismatch {
-    pub tensor: String,
-    pub rank: usize,
-    pub index: Vec<u64>,
-    pub found: String,
-    pub expected: String,
-    pub count: usize,
-}
-
-fn show(dtype: DType, bits: u64) -> String {
-    if dtype.is_float() {
-        format!("{:?} ({bits:#x})", decode(dtype, bits))
-    } else {
-        dtype.integer(bits).to_string()
-    }
-}
-
-impl Reference {
-    /// Checks that on `ranks` `found` has the same bits, or where arithmetic is inexact that it is within the
-    /// bounds. Any NaN may stand for another.
-    pub fn check(&self, found: &Data, ranks: Range<usize>) -> Result<(), Box<Mismatch>> {
-        for ((tensor, expected), found) in
-            self.signature.tensors.iter().zip(&self.tensors).zip(&found.tensors)
-        {
-            for (rank, (expected, found)) in
-                expected.iter().zip(found).enumerate().filter(|(rank, (expected, found))| {
-                    ranks.contains(rank) && expected.bytes != **found
-                })
-            {
-                let dtype = tensor.dtype;
-                let pair =
-                    |element| [&expected.bytes, found].map(|bytes| read(bytes, dtype, element));
-                let agrees = |element| {
-                    let ([a, b], slack) =
-                        (pair(element), expected.slack.get(element).copied().unwrap_or(0.0));
-                    let [x, y] = [a, b].map(|bits| number(dtype, bits));
-                    a == b
-                        || (x.is_nan() && y.is_nan())
-                        || slack == f64::INFINITY
-                        || (slack > 0.0 && (x - y).abs() <= slack)
-                };
-                let mut wrong =
-                    (0..found.len() / dtype.bytes() as usize).filter(|&element| !agrees(element));
-                if let Some(element) = wrong.next() {
-                    let below = |axis: usize| expected.shape[axis + 1..].iter().product::<u64>();
-                    let index = expected
-                        .shape
-                        .iter()
-                        .enumerate()
-                        .map(|(axis, length)| element as u64 / below(axis) % length)
-                        .collect();
-                    let [expected, found] = pair(element).map(|bits| show(dtype, bits));
-                    return Err(Box::new(Mismatch {
-                        tensor: tensor.name.clone(),
-                        rank,
-                        index,
-                        found,
-                        expected,
-                        count: 1 + wrong.count(),
-                    }));
-                }
-            }
-        }
-        Ok(())
     }
 }

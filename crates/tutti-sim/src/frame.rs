@@ -25,10 +25,6 @@ fn count(&[start, end, step]: &[i128; 3]) -> i128 {
     (-floor_div(start - end, step)).max(0)
 }
 
-fn axes(op: &Op) -> &[AxisId] {
-    if let OpKind::Tiles(axes) = &op.kind { axes } else { &[] }
-}
-
 impl Ranges {
     pub fn iterations(&self) -> i128 {
         self.0.iter().map(count).fold(1, i128::saturating_mul)
@@ -50,7 +46,9 @@ impl<'a> Frame<'a> {
     pub fn ranges(&self, op: &Op, header: &[i128]) -> Ranges {
         let size =
             |axis: &AxisId| self.kernel.axes[axis.index()].size.unwrap_or(DEFAULT_TILE).into();
-        let tiled = axes(op)
+        let tiled = op
+            .kind
+            .axes()
             .iter()
             .zip(header.chunks(2))
             .map(|(axis, range)| [range[0], range[0] + range[1], size(axis)]);
@@ -67,7 +65,7 @@ impl<'a> Frame<'a> {
             let index = start + iteration % count(range) * step;
             iteration /= count(range);
             self.values[op.regions[0].params[position].index()] = Tile::scalar(index as u64);
-            if let Some(axis) = axes(op).get(position) {
+            if let Some(axis) = op.kind.axes().get(position) {
                 self.lengths[axis.index()] = (end - index).min(*step) as usize;
             }
         }

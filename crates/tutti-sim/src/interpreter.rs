@@ -6,10 +6,11 @@ use std::rc::Rc;
 use tutti_abi::{Access, SignatureError};
 use tutti_ir::{Index, Location, Op, OpKind, Region, Scope, Value, Verified};
 
-use crate::data::{Data, Reference, zeroed};
+use crate::data::{Data, zeroed};
 use crate::frame::Frame;
 use crate::memory::{Memory, elements};
 use crate::network::{Kind, Link, Network, Task};
+use crate::reference::Reference;
 use crate::tile::Tile;
 use crate::{collectives, reductions};
 
@@ -67,7 +68,7 @@ pub fn interpret(kernel: &Verified, data: &Data) -> Result<Reference, SimError> 
             memory.iter().zip(&signature.tensors).filter(|(_, tensor)| tensor.access.is_writable());
         written
             .flat_map(|(copies, _)| copies)
-            .for_each(|copy: &RefCell<Memory>| copy.borrow_mut().doubt());
+            .try_for_each(|copy: &RefCell<Memory>| copy.borrow_mut().doubt())?;
     }
     let tensors = memory
         .into_iter()
@@ -170,7 +171,7 @@ impl<'a> Rank<'a> {
                 &elements,
                 self.frame.get(op.moved()),
                 place.indices.contains(&Index::Gather),
-            );
+            )?;
         } else {
             let tile = memory.load(shape, &elements);
             self.frame.values[op.moved().index()] = if exact { tile } else { tile.unknown() };

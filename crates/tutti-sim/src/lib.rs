@@ -14,7 +14,11 @@ mod interpreter;
 mod memory;
 mod network;
 mod reductions;
+mod reference;
+mod room;
 mod tile;
 
-pub use data::{Data, Mismatch, Reference, fill_randomly};
+pub use data::{Data, fill_randomly};
 pub use interpreter::{SimError, interpret};
+pub use reference::{Mismatch, Reference};
+pub use room::ensure_room;

@@ -1,11 +1,10 @@
 //! One rank's copy of a tensor, and which of its elements an access names.
 
-use std::collections::HashSet;
-
 use tutti_abi::DType;
 use tutti_ir::Index;
 
 use crate::tile::Tile;
+use crate::{SimError, ensure_room};
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -14,8 +13,8 @@ pub struct Memory {
     pub bytes: Vec<u8>,
     /// Each element's [slack](Tile::slack). Empty while all are exact.
     pub slack: Vec<f64>,
-    /// The elements that a scatter has written.
-    pub scattered: HashSet<usize>,
+    /// Whether a scatter has written each element. Empty until one has.
+    scattered: Vec<bool>,
 }
 
 /// Stands for an element outside the tensor.
@@ -72,17 +71,18 @@ pub fn elements(tensor: &[u64], shape: &[usize], indices: &[(Index, &Tile)]) -> 
 
 impl Memory {
     pub fn new(dtype: DType, shape: Vec<u64>, bytes: Vec<u8>) -> Self {
-        Self { dtype, shape, bytes, slack: vec![], scattered: HashSet::new() }
+        Self { dtype, shape, bytes, slack: vec![], scattered: vec![] }
     }
 
-    fn slack_mut(&mut self) -> &mut [f64] {
-        self.slack.resize(self.bytes.len() / self.dtype.bytes() as usize, 0.0);
-        &mut self.slack
+    /// A `T` for each element.
+    fn table<T: Clone>(&self, initial: T) -> Result<Vec<T>, SimError> {
+        let count = self.bytes.len() / self.dtype.bytes() as usize;
+        ensure_room((count * size_of::<T>()) as u64).map(|()| vec![initial; count])
     }
 
     /// Lets every element be anything.
-    pub fn doubt(&mut self) {
-        self.slack_mut().fill(f64::INFINITY);
+    pub fn doubt(&mut self) -> Result<(), SimError> {
+        self.table(f64::INFINITY).map(|slack| self.slack = slack)
     }
 
     pub fn load(&self, shape: Vec<usize>, elements: &[usize]) -> Tile {
@@ -97,7 +97,15 @@ impl Memory {
     }
 
     /// Where a scatter meets an earlier one, either may win.
-    pub fn store(&mut self, elements: &[usize], tile: &Tile, scatters: bool) {
+    pub fn store(
+        &mut self,
+        elements: &[usize],
+        tile: &Tile,
+        scatters: bool,
+    ) -> Result<(), SimError> {
+        if scatters && self.scattered.is_empty() {
+            self.scattered = self.table(false)?;
+        }
         let width = self.dtype.bytes() as usize;
         for (lane, (&element, &bits)) in elements
             .iter()
@@ -105,19 +113,23 @@ impl Memory {
             .enumerate()
             .filter(|(_, (element, _))| **element != OUTSIDE)
         {
-            let contested = scatters && !self.scattered.insert(element);
+            let contested = scatters && std::mem::replace(&mut self.scattered[element], true);
             let differs = || {
                 read(&self.bytes, self.dtype, element) != bits
                     || self.slack.get(element).is_some_and(|&slack| slack > 0.0)
             };
             let slack = if contested && differs() { f64::INFINITY } else { tile.slack_of(lane) };
-            if slack > 0.0 || !self.slack.is_empty() {
-                self.slack_mut()[element] = slack;
+            if slack > 0.0 && self.slack.is_empty() {
+                self.slack = self.table(0.0)?;
+            }
+            if let Some(known) = self.slack.get_mut(element) {
+                *known = slack;
             }
             self.bytes[element * width..][..width]
                 .iter_mut()
                 .zip(bits.to_le_bytes())
                 .for_each(|(byte, new)| *byte = new);
         }
+        Ok(())
     }
 }

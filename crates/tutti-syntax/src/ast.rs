@@ -37,6 +37,24 @@ pub struct Stmt {
     pub span: Span,
 }
 
+impl Stmt {
+    /// This statement, and then those nested in it, in the order of the source.
+    pub fn walk(&self) -> impl Iterator<Item = &Stmt> {
+        let (mut first, mut pending) = (Some(self), vec![]);
+        std::iter::from_fn(move || {
+            let statement = first.take().or_else(|| pending.pop())?;
+            match &statement.kind {
+                StmtKind::For { body, .. } => pending.extend(body.iter().rev()),
+                StmtKind::If { then, otherwise, .. } => {
+                    pending.extend(then.iter().chain(otherwise).rev())
+                }
+                _ => {}
+            }
+            Some(statement)
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum StmtKind {
     Expr(Expr),

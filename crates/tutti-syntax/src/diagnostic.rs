@@ -99,8 +99,14 @@ impl Diagnostic {
 /// How many mistakes of one source are reported.
 pub const MAX_DIAGNOSTICS: usize = 20;
 
+/// Comparing names takes the square of their length, so longer ones get no suggestion.
+const MAX_COMPARED_BYTES: usize = 40;
+
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    if name.len() > MAX_COMPARED_BYTES {
+        return None;
+    }
     let distance = |candidate: &str| {
         strsim::damerau_levenshtein(&name.to_lowercase(), &candidate.to_lowercase())
     };

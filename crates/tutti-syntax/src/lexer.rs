@@ -49,14 +49,7 @@ pub fn lex(text: &str) -> (Vec<(Token, Span)>, Vec<Diagnostic>) {
     };
     if let Some(line) = text.lines().find(|line| line.len() > MAX_LINE_BYTES) {
         let start = line.as_ptr().addr() - text.as_ptr().addr();
-        let message = format!("this line is over {MAX_LINE_BYTES} bytes long");
-        let span = Span { start, end: start };
-        lexer.diagnostics.push(Diagnostic::new(
-            Kind::Limit,
-            span,
-            message,
-            "break it within brackets",
-        ));
+        lexer.too_long(start, "line", MAX_LINE_BYTES, "break it within brackets");
         lexer.at = text.len();
     }
     while lexer.at < text.len() && lexer.diagnostics.len() < MAX_DIAGNOSTICS {
@@ -93,6 +86,17 @@ impl<'a> Lexer<'a> {
             help,
         ));
         Token::Error
+    }
+
+    /// It marks only the start, since the rest would fill the screen.
+    fn too_long(&mut self, start: usize, what: &str, limit: usize, help: &str) {
+        let message = format!("this {what} is over {limit} bytes long");
+        self.diagnostics.push(Diagnostic::new(
+            Kind::Limit,
+            Span { start, end: start },
+            message,
+            help,
+        ));
     }
 
     /// One logical line, from its indentation to its end.
@@ -177,9 +181,7 @@ impl<'a> Lexer<'a> {
             let prefixes_string =
                 matches!(word, "r" | "R" | "u") && self.rest().starts_with(['"', '\'']);
             if word.len() > MAX_NAME_BYTES {
-                let message = format!("this name is over {MAX_NAME_BYTES} bytes long");
-                let span = Span { start, end: start };
-                self.diagnostics.push(Diagnostic::new(Kind::Limit, span, message, "shorten it"));
+                self.too_long(start, "name", MAX_NAME_BYTES, "shorten it");
                 return Token::Error;
             }
             return if prefixes_string { self.string() } else { Token::Word };

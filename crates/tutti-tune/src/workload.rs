@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use tutti_abi::{Signature, Tensor};
+use tutti_bundle::Topology;
 use tutti_ir::Verified;
 use tutti_runtime::{Arguments, Buffer, Call, Group, Kernel};
 use tutti_sim::{Data, Reference};
@@ -56,6 +57,10 @@ impl Ground {
             for (size, tensor) in sizes.iter_mut().zip(&signature.tensors) {
                 *size = signature.bytes(tensor, &words)?.max(*size);
             }
+        }
+        if group.platform().topology == Topology::Host {
+            let each = sizes.iter().fold(0u64, |total, &size| total.saturating_add(size));
+            tutti_sim::ensure_room(each.saturating_mul(group.ranks().len() as u64))?;
         }
         let buffers = allocate(group, signature, sizes.into_iter())?;
         for (seed, (buffer, tensor)) in (0..).zip(buffers.iter().zip(&signature.tensors)) {

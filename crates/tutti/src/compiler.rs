@@ -205,16 +205,22 @@ impl Compiler {
         )?)
     }
 
-    fn variant(&self, reading: usize, config: &Config) -> Result<Variant, Error> {
+    /// `lowered` is the kernel under that reading and configuration.
+    fn variant(&self, reading: usize, config: &Config, lowered: Lowered) -> Result<Variant, Error> {
         let compiled = || self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
         let key = (reading, Config { blocks: 1, ..*config });
         let known = compiled().get(&key).cloned();
-        let variant = known.map_or_else(|| self.generate(reading, config), Ok)?;
+        let variant = known.map_or_else(|| self.generate(reading, config, lowered), Ok)?;
         Ok(compiled().entry(key).or_insert(variant).clone())
     }
 
-    fn generate(&self, reading: usize, config: &Config) -> Result<Variant, Error> {
-        let Lowered { kernel, program, mailboxes, tiles } = self.lower_resolved(reading, config)?;
+    fn generate(
+        &self,
+        reading: usize,
+        config: &Config,
+        lowered: Lowered,
+    ) -> Result<Variant, Error> {
+        let Lowered { kernel, program, mailboxes, tiles } = lowered;
         let code = tutti_codegen::generate(&program, Stage::Code)?;
         let choices = self.readings[reading].choices(config);
         let tensors = &kernel.signature.tensors;

@@ -32,17 +32,22 @@ enum Form {
     Ir(Verified),
 }
 
+fn check_length(file: &str, bytes: usize) -> Result<(), Error> {
+    if bytes as u64 <= MAX_SOURCE_BYTES {
+        return Ok(());
+    }
+    Err(Error::new(
+        "limit",
+        format!("{file} is over {MAX_SOURCE_BYTES} bytes, too long for a source"),
+    ))
+}
+
 fn read_source(path: &Path) -> Result<String, Error> {
     let mut bytes = vec![];
     let read =
         File::open(path).and_then(|file| file.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes));
     read.map_err(|error| Error::new("file", format!("cannot read {}: {error}", path.display())))?;
-    if bytes.len() as u64 > MAX_SOURCE_BYTES {
-        return Err(Error::new(
-            "limit",
-            format!("{} is over {MAX_SOURCE_BYTES} bytes, too long for a source", path.display()),
-        ));
-    }
+    check_length(&path.display().to_string(), bytes.len())?;
     String::from_utf8(bytes).map_err(|error| {
         Error::new("file", format!("{} is not UTF-8 text: {}", path.display(), error.utf8_error()))
     })
@@ -77,6 +82,7 @@ impl Kernel {
 
     /// A kernel of `text`. Messages call the text `file`.
     pub fn parse(file: &str, text: &str, name: Option<&str>) -> Result<Self, Error> {
+        check_length(file, text.len())?;
         let source = Source::new(file, text);
         if file.ends_with(".ir") {
             let kernel = tutti_ir::text::parse(source.text())

@@ -61,11 +61,12 @@ impl Traits {
         let shape = |value| &kernel.ty(value).shape[..];
         let collectives: Vec<&Op> =
             kernel.body.walk().filter(|op| matches!(op.kind, OpKind::Collective(..))).collect();
+        let dense = kernel.dense_axes();
         let reduction = |op: &Op| {
             let OpKind::Reduce(_, dimension) = op.kind else { return None };
             let (reduced, after) = shape(op.operands[0])[dimension as usize..].split_first()?;
             let inner = if let Extent::Tile(axis) = reduced {
-                kernel.is_dense_axis(*axis)
+                dense[axis.index()]
             } else {
                 kernel.long_axes(after) == 0
             };

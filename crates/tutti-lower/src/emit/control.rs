@@ -212,13 +212,13 @@ impl<'a> Emitter<'a> {
     fn span(&mut self, op: &Op, axis: AxisId, range: &[Value]) -> Span {
         let (begin, length, zero) = (self.scalar(range[0]), self.scalar(range[1]), self.i64(0));
         let size = u64::from(self.kernel.length(Extent::Tile(axis)));
-        let (end, vector) = (self.add(begin, length), u64::from(self.kernel.vector()));
+        let (end, vector) = (self.add(begin, length), u64::from(self.vector));
         let mut origin = begin;
         // A range that begins within a vector gets a short first tile, which aligns all the others.
         // Ranks that step together keep their tiles in step instead.
         if !self.kernel.axes[axis.index()].pinned
             && !op.communicates()
-            && self.kernel.is_dense_axis(axis)
+            && self.dense_axes[axis.index()]
             && size % vector == 0
         {
             let into = self.with(Pure::And, begin, vector - 1);

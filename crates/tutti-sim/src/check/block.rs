@@ -16,6 +16,7 @@ use crate::tile::Tile;
 
 /// The most operations of one sequence of calls.
 pub const MAX_OPERATIONS: u64 = 4_000_000;
+pub const LANES_AN_OPERATION: usize = 8;
 
 pub struct Block<'a> {
     pub setting: &'a Setting<'a>,
@@ -163,8 +164,9 @@ impl<'a> Block<'a> {
     pub fn forget(&mut self, values: &[Value]) {
         for &value in values {
             if self.is_needed(&value) {
-                self.frame.values[value.index()] =
-                    Tile::scalar(0).broadcast(&self.frame.shape(value)).unknown();
+                let tile = Tile::scalar(0).broadcast(&self.frame.shape(value)).unknown();
+                self.count_lanes(tile.bits.len());
+                self.frame.values[value.index()] = tile;
             }
         }
     }
@@ -211,13 +213,25 @@ impl<'a> Block<'a> {
                         [Tile::scalar((self.number % self.setting.world) as u64)],
                     ),
                     _ if needed => {
-                        self.frame.values[op.results[0].index()] = self.frame.compute(op)
+                        let read = op
+                            .operands
+                            .iter()
+                            .map(|&operand| self.frame.get(operand).bits.len())
+                            .sum();
+                        let tile = self.frame.compute(op);
+                        self.count_lanes(tile.bits.len().max(read));
+                        self.frame.values[op.results[0].index()] = tile;
                     }
                     _ => {}
                 }
             }
             Ok(())
         })
+    }
+
+    /// Counts work on this many lanes, or runs of elements, for the next region to judge.
+    pub fn count_lanes(&self, lanes: usize) {
+        self.setting.state.borrow_mut().operations += (lanes / LANES_AN_OPERATION) as u64;
     }
 
     fn spend(&self, region: &Region) -> Result<(), Stop> {
@@ -352,6 +366,7 @@ impl<'a> Block<'a> {
             &self.frame.shape(op.moved()),
             &indices,
         );
+        self.count_lanes(footprint.work);
         let owners = match op.peer() {
             None => self.frame.rank..self.frame.rank + 1,
             Some(peer) if self.frame.get(peer).is_exact() && !self.uncertain => {

@@ -16,6 +16,8 @@ pub struct Footprint {
     runs: Vec<Range<u64>>,
     /// If not, the access touches only some of them.
     pub exact: bool,
+    /// The lanes or the runs that it was made from.
+    pub work: usize,
 }
 
 impl Footprint {
@@ -24,14 +26,15 @@ impl Footprint {
     }
 
     fn of_runs(sorted: impl IntoIterator<Item = Range<u64>>, exact: bool) -> Self {
-        let mut runs: Vec<Range<u64>> = vec![];
+        let (mut runs, mut work): (Vec<Range<u64>>, _) = (vec![], 0);
         for run in sorted {
+            work += 1;
             match runs.last_mut() {
                 Some(last) if run.start <= last.end => last.end = last.end.max(run.end),
                 _ => runs.push(run),
             }
         }
-        Self { runs, exact }
+        Self { runs, exact, work }
     }
 
     /// Of a tile of `shape` at `indices` in `tensor`. An index that depends on data may be anywhere on its axis.
@@ -45,13 +48,9 @@ impl Footprint {
         if exact && indices.iter().enumerate().any(coupled) {
             let mut elements = elements(tensor, shape, indices);
             elements.sort_unstable();
-            return Self::of_runs(
-                elements
-                    .into_iter()
-                    .filter(|&element| element != OUTSIDE)
-                    .map(|element| element as u64..element as u64 + 1),
-                true,
-            );
+            let inside = elements.iter().filter(|&&element| element != OUTSIDE);
+            let runs = inside.map(|&element| element as u64..element as u64 + 1);
+            return Self { work: elements.len(), ..Self::of_runs(runs, true) };
         }
         let range = |(&(index, operand), &length): (&(Index, &Tile), &u64)| {
             let values = || operand.bits.iter().map(|&bits| i128::from(bits as i64));
@@ -93,11 +92,22 @@ impl Footprint {
         self.runs.is_empty()
     }
 
+    /// Whether their spans overlap, so that their runs must be compared.
+    fn is_near(&self, other: &Footprint) -> bool {
+        let span = |runs: &[Range<u64>]| Some(runs.first()?.start..runs.last()?.end);
+        span(&self.runs)
+            .zip(span(&other.runs))
+            .is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+    }
+
+    /// The runs that comparing the two may go through.
+    pub fn cost(&self, other: &Footprint) -> usize {
+        if self.runs.len() > 1 && self.is_near(other) { self.runs.len() } else { 1 }
+    }
+
     /// The first element in both.
     pub fn meets(&self, other: &Footprint) -> Option<u64> {
-        if self.runs.last()?.end <= other.runs.first()?.start
-            || other.runs.last()?.end <= self.runs[0].start
-        {
+        if !self.is_near(other) {
             return None;
         }
         self.runs.iter().find_map(|run| {

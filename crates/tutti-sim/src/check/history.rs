@@ -2,6 +2,7 @@
 
 use tutti_ir::Location;
 
+use super::block::LANES_AN_OPERATION;
 use super::clocks::{Clock, Order, Stamp};
 use super::footprint::Footprint;
 use super::report::{Finding, Flaw};
@@ -70,15 +71,21 @@ impl History {
                 clock.follows(before.stamp, Order::Data)
             }
         };
-        let conflicting = self.stores.iter().chain(self.loads.iter().filter(|_| touch.store));
-        conflicting
+        self.conflicting(touch)
             .filter(move |earlier| !ordered(earlier))
             .filter_map(|earlier| Some((earlier, earlier.footprint.meets(&touch.footprint)?)))
     }
 
-    /// What a search of it is worth in operations.
-    pub fn cost(&self) -> u64 {
-        (self.stores.len() + self.loads.len()) as u64 / 8
+    /// The earlier accesses that `touch` is compared with.
+    fn conflicting(&self, touch: &Touch) -> impl Iterator<Item = &Touch> {
+        self.stores.iter().chain(if touch.store { &self.loads[..] } else { &[] })
+    }
+
+    /// What a search for `touch` is worth in operations.
+    pub fn cost(&self, touch: &Touch) -> u64 {
+        let runs: usize =
+            self.conflicting(touch).map(|earlier| earlier.footprint.cost(&touch.footprint)).sum();
+        (runs / LANES_AN_OPERATION) as u64
     }
 
     pub fn add(&mut self, touch: Touch) {

@@ -122,7 +122,7 @@ impl Setting<'_> {
             .map_or(copy.tensor, |pair| pair.0);
         let state = &mut *self.state.borrow_mut();
         let history = state.histories.entry(copy).or_default();
-        state.operations += history.cost();
+        state.operations += history.cost(&touch);
         let found = history
             .races(&touch, clock)
             .min_by_key(|(earlier, _)| !earlier.footprint.exact)

@@ -132,19 +132,15 @@ fn print(compiler: &Compiler, table: &Table, emit: Emit) -> Result<(), Error> {
             .extend(compiler.untuned(Topology::Separate)?.into_iter().map(|(_, choices)| choices));
     }
     for choices in &wanted {
+        let lowered = compiler.lower(choices)?;
         compiler.check_choices(choices)?;
         let generate = |stage| {
-            Ok::<_, Error>(
-                String::from_utf8_lossy(&tutti_codegen::generate(
-                    &compiler.lower(choices)?.program,
-                    stage,
-                )?)
-                .into_owned(),
-            )
+            let code = tutti_codegen::generate(&lowered.program, stage);
+            code.map(|code| String::from_utf8_lossy(&code).into_owned())
         };
         let text = match emit {
             Emit::Tile => compiler.meaning(choices)?.to_string(),
-            Emit::Ir => compiler.lower(choices)?.kernel.to_string(),
+            Emit::Ir => lowered.kernel.to_string(),
             Emit::Mlir => generate(Stage::Mlir)?,
             Emit::Llvm => generate(Stage::Llvm)?,
             Emit::Asm => generate(Stage::Assembly)?,

@@ -43,7 +43,10 @@ pub struct Input {
 impl Input {
     pub fn read(path: &Path, world: u32) -> Result<Self, Error> {
         let name = path.display().to_string();
-        let bytes = std::fs::read(path)
+        // The file, and each rank's part of it.
+        tutti_sim::ensure_room(path.metadata().map_or(0, |file| file.len().saturating_mul(2)))
+            .map_err(|error| Error::running(&name, error.into()))?;
+        let bytes = tutti_bundle::read_whole(path)
             .map_err(|error| Error::new("file", format!("cannot read {name}: {error}")))?;
         let file = SafeTensors::deserialize(&bytes).map_err(|error| {
             Error::input(format!("{name} is not a valid safetensors file: {error}"))

@@ -24,8 +24,9 @@ impl Compiler {
             let mut scaled = choices.clone();
             scaled.extend(sizes.map(|(name, size)| (name.to_string(), size.to_string())));
             // Sizes that cannot be had are passed over, and other faults show again in the end.
-            let variant =
-                self.resolve(&scaled).and_then(|(reading, config)| self.variant(reading, &config));
+            let variant = self.resolve(&scaled).and_then(|(reading, config)| {
+                self.variant(reading, &config, self.lower_resolved(reading, &config)?)
+            });
             match variant.ok().and_then(|variant| variant.resources) {
                 Some(resources) if resources.private_bytes == 0 => return Ok(scaled),
                 Some(resources) if resources.private_bytes < least.0 => {

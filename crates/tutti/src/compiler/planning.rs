@@ -166,10 +166,14 @@ impl Compiler {
             plan.steps.dedup_by_key(|step| (step.variant, step.blocks));
             plans.push(plan);
         }
+        // Lowering is quick and finds what is beyond a limit, so it comes before the checker.
+        let lower = |(reading, config): &(usize, Config)| self.lower_resolved(*reading, config);
+        let lowered = wanted.par_iter().map(lower).collect::<Result<Vec<_>, _>>()?;
         self.check_variants(&wanted)?;
         let variants = wanted
             .par_iter()
-            .map(|(reading, config)| self.variant(*reading, config))
+            .zip(lowered)
+            .map(|((reading, config), lowered)| self.variant(*reading, config, lowered))
             .collect::<Result<_, _>>()?;
         Ok(self.program(variants, plans))
     }

@@ -7,15 +7,9 @@ pub fn register(suite: &mut Suite) {
     suite.test("inputs::reformatted_tables_and_manifests_load", reformatted);
     suite.test("inputs::names_stay_inert", names);
     suite.test("inputs::limits_are_named", limits);
-    suite.test("inputs::the_checker_gives_up_on_a_vast_range", || {
-        let folder = Folder::new();
-        folder.write(
-            "k.tutti",
-            "@kernel\ndef k(x: Out[T, N]):\n    for t in tile(1 << 40):\n        x[t] = 1\n",
-        );
-        let output = folder.succeeds("check k.tutti --world 2");
-        assert!(output.stderr.contains("were not followed to their end"), "{output:?}");
-    });
+    suite.test("inputs::the_checker_gives_up_on_a_vast_range", vast_ranges);
+    suite.test("inputs::deep_loops_compile_and_keep_program_order", deep_loops);
+    suite.test("inputs::what_outgrows_the_memory_is_refused", memory);
     suite.test("inputs::the_shell_completes_commands_and_options", || {
         let script = Folder::new().succeeds("completions bash").stdout;
         assert!(script.contains("--world") && script.contains("inspect"), "{script}");
@@ -37,6 +31,9 @@ fn sources() {
         format!("\u{feff}{clean}"),
         clean.replace("    ", "\t"),
         clean.trim_end().into(),
+        clean
+            .replacen("):\n", &format!("):\n    '''{}'''\n", "A long docstring. ".repeat(50)), 1)
+            .replacen("\n\n", "\n", 1),
         clean.replace("):\n", "):  # größer, 合計\n"),
         clean.replace("):\n", ",):\n"),
         clean.replace(" + ", " \\\n  + "),
@@ -93,6 +90,11 @@ fn limits() {
     let many = |count, item: &dyn Fn(u32) -> String| (0..count).map(item).collect::<String>();
     let kernel =
         |body: String| format!("@kernel\ndef k(out: Out[f32, 1]):\n{body}    out[0] = 1\n");
+    let unrolled = |line: &str| {
+        kernel(format!(
+            "    long = [q for q in range(4000)]\n    for i in long:\n        for j in range(16):\n            {line}\n"
+        ))
+    };
     let folder = Folder::new();
     for (source, message) in [
         ("#\n".repeat(600_000), "too long for a source"),
@@ -115,8 +117,64 @@ fn limits() {
         (kernel(many(40_000, &|n| format!("    v{n} = 1\n"))), "over 2048 names"),
         (kernel(many(9, &|n| format!("    v{n} = tunable(1, 2)\n"))), "over 256 combinations"),
         (kernel(many(500, &|n| format!("    v{n} = tunable(1)\n"))), "over 32 tunables"),
+        (kernel(many(200, &|n| format!("    v{n} = symm(f32, 1)\n"))), "over 128 tensors"),
+        (kernel("    v = zeros([1 for i in range(4000)], f32)\n".into()), "has 4000 axes"),
+        (kernel(format!("    v = out[0{}]\n", ", None".repeat(17))), "has 17 axes"),
+        (unrolled("b = long"), "over 8000000 values"),
+        (unrolled("b = sum(q for q in range(1))"), "over 8000000 values"),
+        (unrolled("b = (1.0 * rank) ** 64"), "over 8000000 values"),
+        (
+            unrolled(&format!("if False:\n{}", "                pass\n".repeat(9000))),
+            "over 8000000 values",
+        ),
+        // The loop that passes the limit is only a trial.
+        (
+            format!(
+                "def deep(n):\n    if n > 0:\n        return deep(n - 1)\n    for i in range(100):\n        pass\n{}",
+                kernel("    deep(63)\n".into())
+            ),
+            "nest more than 64 deep",
+        ),
     ] {
         folder.write("k.tutti", source);
         folder.fails(1, "compile k.tutti --target host --world 1 --emit ir", message);
+    }
+}
+
+fn vast_ranges() {
+    let folder = Folder::new();
+    for statement in ["x[t] = 1", "x[t] = x[2 * t.index + (1 << 50)]"] {
+        folder.write("k.tutti", format!("@kernel\ndef k(x: InOut[T, N]):\n    for t in tile(1 << 40):\n        {statement}\n"));
+        let output = folder.succeeds("check k.tutti --world 2");
+        assert!(output.stderr.contains("were not followed to their end"), "{output:?}");
+    }
+}
+
+/// Each level reverses a row, so every thread reads what another has just written.
+fn deep_loops() {
+    let folder = Folder::new();
+    let level = |depth: usize| {
+        let (margin, bound) = (" ".repeat(8 + depth), if depth.is_multiple_of(16) { 3 } else { 1 });
+        format!(
+            "{margin}for r{depth} in range({bound} * one):\n{margin} x[m, :] = x[m, 255 - arange(256)] + arange(256)\n"
+        )
+    };
+    let levels: String = (0..40).map(level).collect();
+    folder.write("k.tutti", format!("@kernel\ndef k(x: InOut[i32, M, 256], one: i32 = 1):\n    for m in tile(M, block=1):\n{levels}"));
+    let output = folder.succeeds("run k.tutti --world 1 --device cpu --shape M=2 --shuffle");
+    assert!(output.stdout.contains("matches the interpreter"), "{output:?}");
+}
+
+fn memory() {
+    let folder = Folder::new();
+    std::fs::File::create(folder.path("vast")).unwrap().set_len(1 << 43).unwrap();
+    for (arguments, message) in [
+        ("bench one_shot --sizes 10000g", "more than this machine has free"),
+        ("tune one_shot --sizes 10000g", "more than this machine has free"),
+        ("run one_shot --input vast", "more than this machine has free"),
+        ("run one_shot --input /dev/zero", "it is a device"),
+        ("run one_shot --shape N=1 --tuning /dev/zero", "it is a device"),
+    ] {
+        folder.fails(1, &format!("{arguments} --world 2 --device cpu"), message);
     }
 }
