@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Tensor;
+use crate::{Access, DType, Size, Tensor};
 
 /// The symmetric memory through which a kernel's collectives go. It is passed after all tensors,
 /// as one more with a row of bytes for each block, and starts with every bit set.
@@ -11,6 +11,18 @@ pub struct Mailboxes {
     pub block_bytes: u64,
     /// How much of a row's start is `u32` step counters.
     pub counter_bytes: u32,
+}
+
+impl Mailboxes {
+    /// Their place among a launch's tensors. Its lengths are not used.
+    pub fn tensor(name: &str) -> Tensor {
+        Tensor {
+            name: name.into(),
+            access: Access::Scratch,
+            dtype: DType::U8,
+            shape: vec![Size::Const(0); 2],
+        }
+    }
 }
 
 /// What an AMD code object takes. For PTX the driver decides.

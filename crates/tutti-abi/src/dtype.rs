@@ -75,6 +75,26 @@ impl DType {
         matches!(self, Self::BF16 | Self::F16 | Self::F8E4M3 | Self::F8E5M2)
     }
 
+    /// The dtype in which arithmetic on this one is done.
+    pub fn computed(self) -> DType {
+        if self.is_narrow_float() { Self::F32 } else { self }
+    }
+
+    /// The dtype as which a scalar argument of this one travels.
+    pub fn carried(self) -> DType {
+        if self.is_narrow_float() { Self::F64 } else { self }
+    }
+
+    /// Every dtype's name, for messages.
+    pub fn listed() -> String {
+        Self::ALL.iter().map(DType::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    /// `text`, under its usual spelling if it names a dtype.
+    pub fn respelt(text: &str) -> String {
+        text.parse::<DType>().map_or(text.into(), |dtype| dtype.to_string())
+    }
+
     pub fn is_integer(self) -> bool {
         !self.is_float() && self != Self::Bool
     }

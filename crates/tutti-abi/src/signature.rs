@@ -1,5 +1,9 @@
 //! A kernel's parameters, and the checks that a call's sizes go through.
 
+mod infer;
+
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
@@ -32,6 +36,13 @@ pub struct Tensor {
     pub access: Access,
     pub dtype: DType,
     pub shape: Vec<Size>,
+}
+
+impl Tensor {
+    /// Its name without the number that tells scratch sites apart.
+    pub fn source_name(&self) -> &str {
+        self.name.split('.').next().unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +134,11 @@ impl Signature {
         self.scalars.iter().map(|scalar| scalar.bind(value(&scalar.name))).collect()
     }
 
+    /// The same from values by name.
+    pub fn words(&self, given: &BTreeMap<String, Number>) -> Result<Vec<u64>, SignatureError> {
+        self.bind(|name| given.get(name).copied())
+    }
+
     /// The value of `size`, given the scalars' launch words.
     #[inline]
     pub fn evaluate(&self, size: &Size, words: &[u64]) -> Option<i64> {
@@ -176,86 +192,11 @@ impl Signature {
         self.message().map_or(Ok(0), |message| self.bytes(message, words))
     }
 
-    /// Fills the unknown dimensions in `values` from tensors' shapes, and checks those shapes.
-    pub fn infer(
-        &self,
-        shapes: &[(&Tensor, &[u64])],
-        values: &mut [Option<i64>],
-    ) -> Result<(), SignatureError> {
-        let mut axes: Vec<(&Size, u64)> = shapes
-            .iter()
-            .flat_map(|(tensor, shape)| tensor.shape.iter().zip(shape.iter().copied()))
-            .collect();
-        // A bare name fixes its value; an expression such as `N // 2` may allow several.
-        axes.sort_by_key(|(size, _)| !matches!(size, Size::Scalar(_)));
-        while let Some((index, value)) =
-            axes.iter().find_map(|&(size, length)| solve(size, length, values))
-        {
-            values[index] = Some(value);
-        }
-        for &(tensor, found) in shapes {
-            let fits = |(size, &length): (&Size, &u64)| {
-                size.evaluate(&|index| values[index])
-                    .is_some_and(|value| u64::try_from(value) == Ok(length))
-            };
-            if tensor.shape.len() != found.len() || !tensor.shape.iter().zip(found).all(fits) {
-                return Err(self.shape_error(tensor, found, values));
-            }
-        }
-        Ok(())
-    }
-
-    fn shape_error(
-        &self,
-        tensor: &Tensor,
-        found: &[u64],
-        values: &[Option<i64>],
-    ) -> SignatureError {
-        let known: Vec<String> = (tensor.shape.iter().flat_map(Size::scalars))
-            .filter_map(|index| Some(format!("{}={}", self.scalars[index].name, values[index]?)))
-            .collect();
-        SignatureError::Shape {
-            tensor: tensor.name.clone(),
-            found: found.to_vec(),
-            declared: self.show_shape(tensor),
-            known: if known.is_empty() {
-                String::new()
-            } else {
-                format!(" with {}", known.join(", "))
-            },
-        }
-    }
-
     /// The declared shape of `tensor`, as in `[M, H]`.
     pub fn show_shape(&self, tensor: &Tensor) -> String {
         let sizes: Vec<String> = tensor.shape.iter().map(|size| size.show(&self.scalars)).collect();
         format!("[{}]", sizes.join(", "))
     }
-}
-
-/// If `size` has one unknown scalar and grows with it: that scalar, and its least value at which
-/// `size` reaches `length`.
-fn solve(size: &Size, length: u64, values: &[Option<i64>]) -> Option<(usize, i64)> {
-    if let Size::Scalar(index) = *size {
-        return values[index as usize]
-            .is_none()
-            .then_some((index as usize, length.min(MAX_BYTES) as i64));
-    }
-    let unknown = size.scalars().into_iter().find(|&index| values[index].is_none())?;
-    let at = |guess: i64| {
-        size.evaluate(&|index| if index == unknown { Some(guess) } else { values[index] })
-    };
-    at(0)?;
-    let (mut low, mut high) = (0, MAX_BYTES as i64);
-    while low < high {
-        let middle = low + (high - low) / 2;
-        if at(middle).is_some_and(|value| i128::from(value) < length.into()) {
-            low = middle + 1
-        } else {
-            high = middle
-        }
-    }
-    Some((unknown, low))
 }
 
 #[cfg(test)]

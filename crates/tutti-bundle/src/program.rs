@@ -102,8 +102,9 @@ pub struct Step {
 impl Identity {
     /// Whether it was compiled with `name` set to `value`, under any spelling of a dtype.
     pub fn has(&self, name: &str, value: &str) -> bool {
-        let canonical = value.parse::<DType>().map_or(value.into(), |dtype| dtype.to_string());
-        self.settings.get(name).is_some_and(|compiled| *compiled == canonical || compiled == value)
+        self.settings
+            .get(name)
+            .is_some_and(|compiled| *compiled == DType::respelt(value) || compiled == value)
     }
 }
 
@@ -128,12 +129,7 @@ impl Program {
 
     /// The tensors of a launch of `variant`: the parameters, its scratch, and then its mailboxes.
     pub fn tensors(&self, variant: &Variant) -> Vec<Tensor> {
-        let mailboxes = variant.mailboxes.map(|_| Tensor {
-            name: "mailboxes".into(),
-            access: Access::Scratch,
-            dtype: DType::U8,
-            shape: vec![Size::Const(0); 2],
-        });
+        let mailboxes = variant.mailboxes.map(|_| Mailboxes::tensor("mailboxes"));
         self.signature.tensors.iter().chain(&variant.scratch).cloned().chain(mailboxes).collect()
     }
 

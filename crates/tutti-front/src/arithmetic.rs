@@ -7,7 +7,7 @@ use tutti_syntax::ast::{BinaryOp, UnaryOp};
 
 use crate::builder::{Front, Outcome, Stop};
 use crate::constants::{comparison, float, truth};
-use crate::promotion::{Class, computed};
+use crate::promotion::Class;
 use crate::value::Val;
 
 const MAX_EXPONENT: i128 = 64;
@@ -77,8 +77,8 @@ impl<'a> Front<'a> {
     fn operand(&mut self, val: &Val, ty: &Type) -> Outcome<Value> {
         let class = self.class(val)?;
         let rounded = !class.weak && class.ty.is_scalar() == ty.is_scalar();
-        let value = self.materialise(val, if rounded { ty.dtype } else { computed(ty.dtype) })?;
-        self.coerce(&Val::Tile(value), &ty.with(computed(ty.dtype)))
+        let value = self.materialise(val, if rounded { ty.dtype } else { ty.dtype.computed() })?;
+        self.coerce(&Val::Tile(value), &ty.with(ty.dtype.computed()))
     }
 
     pub fn elementwise(
@@ -107,7 +107,7 @@ impl<'a> Front<'a> {
         }
         let operands = [self.operand(a, &class.ty)?, self.operand(b, &class.ty)?];
         let result =
-            self.pure(OpKind::Binary(op), &operands, class.ty.with(computed(class.ty.dtype)));
+            self.pure(OpKind::Binary(op), &operands, class.ty.with(class.ty.dtype.computed()));
         Ok(class.wrap(self.convert(result, class.ty.dtype)))
     }
 
@@ -130,7 +130,7 @@ impl<'a> Front<'a> {
         let class = self.joined(a, b)?;
         let mut operand = |val| {
             let value = self.materialise(val, class.ty.dtype)?;
-            self.coerce(&Val::Tile(value), &class.ty.with(computed(class.ty.dtype)))
+            self.coerce(&Val::Tile(value), &class.ty.with(class.ty.dtype.computed()))
         };
         let operands = [operand(a)?, operand(b)?];
         Ok(class.wrap(self.pure(OpKind::Compare(op), &operands, class.ty.with(DType::Bool))))
@@ -146,7 +146,7 @@ impl<'a> Front<'a> {
             ));
         };
         let class = self.class(base)?;
-        let factor = class.wrap(self.materialise(base, computed(class.ty.dtype))?);
+        let factor = class.wrap(self.materialise(base, class.ty.dtype.computed())?);
         let product = (1..exponent).try_fold(factor.clone(), |product, _| {
             self.elementwise(Binary::Mul, "**", &product, &factor)
         })?;

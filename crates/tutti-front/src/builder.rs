@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use tutti_abi::DType;
-use tutti_ir::{Extent, Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
+use tutti_ir::{Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
 use tutti_syntax::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
 
 use crate::limits::Spent;
@@ -239,52 +239,5 @@ impl<'a> Front<'a> {
             (OpKind::Const(bits), _) => Some(self.kernel.ty(value).dtype.integer(*bits)),
             _ => None,
         }
-    }
-
-    /// A shape as the source would write it, as in `[m, 128]`.
-    pub fn show_shape(&self, shape: &[Extent]) -> String {
-        let show = |extent: &Extent| match extent {
-            Extent::Tile(axis) => self.axis_names[axis.index()].clone(),
-            Extent::Fixed(length) => length.to_string(),
-        };
-        format!("[{}]", shape.iter().map(show).collect::<Vec<_>>().join(", "))
-    }
-
-    /// What `val` is, for the middle of a sentence.
-    pub fn describe(&self, val: &Val) -> String {
-        match val {
-            Val::None => "`None`".into(),
-            Val::Bool(_) | Val::Int(_) | Val::Float(_) => {
-                format!("the number {}", val.text().unwrap_or_default())
-            }
-            Val::Str(text) => format!("the string {text:?}"),
-            Val::DType(dtype) => format!("the dtype {dtype}"),
-            Val::Size(size) => {
-                format!("the run-time size {}", size.show(&self.kernel.signature.scalars))
-            }
-            Val::Number(value) | Val::Tile(value) => match self.kernel.ty(*value) {
-                ty if ty.is_scalar() => format!("a run-time {} scalar", ty.dtype),
-                ty => format!("a tile of {} with shape {}", ty.dtype, self.show_shape(&ty.shape)),
-            },
-            Val::Tuple(items) => format!("a tuple of {}", items.len()),
-            Val::Tensor(id, _) => format!("the tensor `{}`", self.tensor_name(*id)),
-            Val::Run { axis, .. } => {
-                format!("the tile of indices `{}`", self.axis_names[axis.index()])
-            }
-            Val::Shard(_) => "a shard".into(),
-            Val::Range(_) => "a range".into(),
-            Val::Function(function) => format!("the helper `{}`", function.name.text),
-            Val::Builtin(builtin) => format!("the function `{builtin}`"),
-            Val::Lost(_) => "undefined".into(),
-        }
-    }
-
-    /// A tensor's name without the number that tells scratch sites apart.
-    pub fn tensor_name(&self, id: tutti_ir::TensorId) -> &str {
-        self.kernel.tensor(id).name.split('.').next().unwrap_or_default()
-    }
-
-    pub fn expected(&self, what: &str, found: &Val, help: impl Into<String>) -> Stop {
-        self.error(Kind::Type, format!("expected {what}, found {}", self.describe(found)), help)
     }
 }

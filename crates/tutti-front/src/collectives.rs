@@ -4,8 +4,8 @@ use tutti_abi::DType;
 use tutti_ir::{Extent, Fold, OpKind, Pattern, Type, Value};
 use tutti_syntax::Kind;
 
+use crate::arguments::Arguments;
 use crate::builder::{Front, Outcome};
-use crate::calls::Arguments;
 use crate::value::Val;
 
 impl<'a> Front<'a> {

@@ -8,7 +8,6 @@ use tutti_syntax::ast::{BinaryOp, Clause, Expr};
 use crate::builder::{Front, Outcome};
 use crate::constants::truth;
 use crate::loops::{MAX_UNROLLED, UNROLLED};
-use crate::promotion::computed;
 use crate::value::Val;
 
 /// A fold keeps its state in the scope, under a name that no source can spell, so that a run-time
@@ -152,7 +151,7 @@ impl<'a> Front<'a> {
             (Binary::Add, &Val::Bool(value), _) => Val::Int(value.into()),
             (Binary::Add, _, DType::Bool) => class.wrap(self.materialise(item, DType::I64)?),
             (Binary::Add, _, dtype) if dtype.is_narrow_float() => {
-                class.wrap(self.materialise(item, computed(dtype))?)
+                class.wrap(self.materialise(item, dtype.computed())?)
             }
             _ => item.clone(),
         };

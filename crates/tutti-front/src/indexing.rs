@@ -1,18 +1,13 @@
-//! Subscripts: loads and stores of tensors, and parts of tiles.
-
-use std::collections::BTreeMap;
+//! Subscripts, and the loads and stores that those of tensors are.
 
 use tutti_abi::DType;
-use tutti_ir::{Binary, Extent, Index, OpKind, Place, TensorId, Type, Value};
+use tutti_ir::{Extent, Index, OpKind, Place, TensorId, Type, Value};
 use tutti_syntax::ast::{Expr, ExprKind};
 use tutti_syntax::{Kind, Span};
 
 use crate::builder::{Front, Outcome};
 use crate::promotion::common_shape;
 use crate::value::Val;
-
-/// The longest dimension that a tile can have.
-pub const MAX_EXTENT: i128 = tutti_ir::MAX_LENGTH as i128;
 
 /// The part of a tensor that a subscript names.
 #[derive(Clone)]
@@ -67,73 +62,6 @@ impl<'a> Front<'a> {
                 Err(self.expected("a tensor, a tile or a tuple", base, "only those can be indexed"))
             }
         }
-    }
-
-    fn tile_subscript(
-        &mut self,
-        span: Span,
-        base: &Val<'a>,
-        items: &'a [Expr],
-    ) -> Outcome<Val<'a>> {
-        let mut value = self.typed(base)?;
-        let whole = self.ty(value).shape;
-        let (mut rest, mut shape) = (whole.iter().enumerate(), vec![]);
-        for item in items {
-            self.span = item.span;
-            if item.kind == ExprKind::None {
-                shape.push(Extent::Fixed(1));
-                continue;
-            }
-            let Some((dimension, &extent)) = rest.next() else {
-                let message =
-                    format!("too many indices for a tile of shape {}", self.show_shape(&whole));
-                return Err(self.error(
-                    Kind::Shape,
-                    message,
-                    "write `:` for each axis, and `None` for each new one",
-                ));
-            };
-            match (&item.kind, extent) {
-                (ExprKind::Slice(None, None), _) => shape.push(extent),
-                (ExprKind::Slice(..), _) | (_, Extent::Tile(_)) => {
-                    let message =
-                        "a tile takes `:`, `None`, or one position on an axis of known length";
-                    return Err(self.error(
-                        Kind::Unsupported,
-                        message,
-                        "index the tensor instead, or reshape the tile and pick a part",
-                    ));
-                }
-                (_, Extent::Fixed(length)) => value = self.pick(value, dimension, length, item)?,
-            }
-        }
-        self.span = span;
-        shape.extend(rest.map(|(_, extent)| extent));
-        Ok(Val::Tile(self.reshape(value, &shape)))
-    }
-
-    fn pick(
-        &mut self,
-        value: Value,
-        dimension: usize,
-        length: u32,
-        item: &'a Expr,
-    ) -> Outcome<Value> {
-        let val = self.expr(item)?;
-        let index = self.index_scalar(&val, "a position in a tile")?;
-        if let Some(known) = self
-            .known_integer(index)
-            .filter(|known| !(0..length.into()).contains(known) && !self.is_conditional())
-        {
-            return Err(self.error(
-                Kind::Shape,
-                format!("an axis of length {length} has no position {known}"),
-                "positions count from 0, and do not wrap",
-            ));
-        }
-        let mut ty = self.ty(value);
-        ty.shape[dimension] = Extent::Fixed(1);
-        Ok(self.pure(OpKind::Pick(dimension as u32), &[value, index], ty))
     }
 
     pub fn element(&mut self, span: Span, base: &Val<'a>, exprs: &'a [Expr]) -> Outcome<Element> {
@@ -207,7 +135,7 @@ impl<'a> Front<'a> {
                 let whole = self.kernel.tensor(tensor).shape[axis].clone().into();
                 let end = end.as_ref().map_or(Ok(whole), |end| self.expr(end))?;
                 self.span = expr.span;
-                return self.slice(&start, &end);
+                return self.slice(&start, &end).map(|(extent, first)| Item::Run(extent, first));
             }
             _ => self.expr(expr)?,
         };
@@ -226,85 +154,6 @@ impl<'a> Front<'a> {
                 "an index",
                 &val,
                 "index with a tile loop's variable, a slice or integers; to mask, use `where`",
-            )),
-        }
-    }
-
-    fn slice(&mut self, start: &Val<'a>, end: &Val<'a>) -> Outcome<Item> {
-        let bounds = [
-            self.index_scalar(start, "a slice's start")?,
-            self.index_scalar(end, "a slice's end")?,
-        ];
-        let mut terms = BTreeMap::new();
-        self.add_terms(bounds[0], -1, &mut terms, 0);
-        self.add_terms(bounds[1], 1, &mut terms, 0);
-        let mut length = terms.remove(&None).unwrap_or(0);
-        for (value, factor) in terms.into_iter().filter(|(_, factor)| *factor != 0) {
-            let size = value.and_then(|value| self.size(&Val::Number(value))).ok_or_else(|| {
-                let help = "write it as `start:start + 64`, or loop over the range with `tile`";
-                self.error(
-                    Kind::Shape,
-                    "the length of this slice is not known at compile time",
-                    help,
-                )
-            })?;
-            length = length.wrapping_add(
-                factor.wrapping_mul(self.constant_integer(&size.into(), "a slice's length")?),
-            );
-        }
-        Ok(Item::Run(self.fixed_extent(length)?, bounds[0]))
-    }
-
-    /// Adds `factor * value` to a sum of multiples of values, in which `None` stands for 1.
-    fn add_terms(
-        &self,
-        value: Value,
-        factor: i128,
-        terms: &mut BTreeMap<Option<Value>, i128>,
-        depth: u32,
-    ) {
-        self.spend(2);
-        let mut add = |value, factor| self.add_terms(value, factor, terms, depth + 1);
-        match self
-            .origins
-            .get(&value)
-            .filter(|_| depth < 12)
-            .map(|(kind, operands)| (kind, &operands[..]))
-        {
-            Some((OpKind::Binary(op @ (Binary::Add | Binary::Sub)), &[a, b])) => {
-                add(a, factor);
-                add(b, if *op == Binary::Add { factor } else { factor.wrapping_neg() });
-            }
-            Some((OpKind::Binary(Binary::Mul), &[a, b])) if let Some(b) = self.known_integer(b) => {
-                add(a, factor.wrapping_mul(b))
-            }
-            Some((OpKind::Binary(Binary::Mul), &[a, b])) if let Some(a) = self.known_integer(a) => {
-                add(b, factor.wrapping_mul(a))
-            }
-            // Offsets computed in a narrower integer type are taken not to wrap.
-            Some((OpKind::Convert, &[a])) if self.kernel.ty(a).dtype.is_integer() => add(a, factor),
-            _ => {
-                let (key, amount) = self
-                    .known_integer(value)
-                    .map_or((Some(value), factor), |known| (None, factor.wrapping_mul(known)));
-                let term = terms.entry(key).or_default();
-                *term = term.wrapping_add(amount);
-            }
-        }
-    }
-
-    pub fn fixed_extent(&self, length: i128) -> Outcome<Extent> {
-        match length {
-            1..=MAX_EXTENT => Ok(Extent::Fixed(length as u32)),
-            ..=0 => Err(self.error(
-                Kind::Shape,
-                format!("a tile's axis cannot have length {length}"),
-                "loop with `tile` over an axis that may be empty",
-            )),
-            _ => Err(self.error(
-                Kind::Limit,
-                format!("an axis of length {length} is too long for one tile"),
-                "loop over it with `tile`",
             )),
         }
     }

@@ -4,6 +4,7 @@
 //! records an operation wherever a value is known only at run time. So one source gives one
 //! [`Kernel`](tutti_ir::Kernel) for each world size and each set of [`Bindings`].
 
+mod arguments;
 mod arithmetic;
 mod builder;
 mod builtins;
@@ -11,16 +12,22 @@ mod calls;
 mod collectives;
 mod constants;
 mod control;
+mod describe;
 mod expressions;
 mod generators;
 mod habits;
 mod indexing;
+mod known;
 mod limits;
 mod loops;
+mod methods;
 mod parameters;
+mod parts;
 mod promotion;
 mod reductions;
+mod slices;
 mod statements;
+mod tunables;
 mod uniformity;
 mod value;
 

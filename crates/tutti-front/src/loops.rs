@@ -8,7 +8,7 @@ use tutti_syntax::{Kind, Span};
 use crate::builder::{Draft, Front, Outcome};
 use crate::builtins::Builtin;
 use crate::control::Carrier;
-use crate::indexing::MAX_EXTENT;
+use crate::known::MAX_EXTENT;
 use crate::statements::{Flow, assigned_names, bound_names, may_return};
 use crate::value::{Loss, Val};
 

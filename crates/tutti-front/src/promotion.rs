@@ -1,6 +1,6 @@
 //! Bringing values to one dtype and one shape, by PyTorch's rules.
 
-use tutti_abi::{DType, Size, SizeOp};
+use tutti_abi::{DType, Size};
 use tutti_ir::{Binary, Extent, OpKind, Type, Value};
 use tutti_syntax::Kind;
 
@@ -29,11 +29,6 @@ impl Class {
 
 fn category(dtype: DType) -> u8 {
     u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
-}
-
-/// The dtype in which arithmetic on `dtype` is done.
-pub fn computed(dtype: DType) -> DType {
-    if dtype.is_narrow_float() { DType::F32 } else { dtype }
 }
 
 /// The narrowest dtype that holds both, of one category.
@@ -191,14 +186,8 @@ impl<'a> Front<'a> {
                 self.convert(value, DType::I64)
             }
             Size::Binary(op, a, b) => {
-                let op = match op {
-                    SizeOp::Add => Binary::Add,
-                    SizeOp::Sub => Binary::Sub,
-                    SizeOp::Mul => Binary::Mul,
-                    SizeOp::FloorDiv => Binary::FloorDiv,
-                };
                 let operands = [self.size_value(a), self.size_value(b)];
-                self.pure(OpKind::Binary(op), &operands, Type::scalar(DType::I64))
+                self.pure(OpKind::Binary((*op).into()), &operands, Type::scalar(DType::I64))
             }
         }
     }

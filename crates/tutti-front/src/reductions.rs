@@ -5,11 +5,10 @@ use tutti_ir::{Binary, Extent, OpKind, Type, Value};
 use tutti_syntax::Kind;
 use tutti_syntax::ast::BinaryOp;
 
+use crate::arguments::Arguments;
 use crate::builder::{Front, Outcome};
 use crate::builtins::Builtin;
-use crate::calls::Arguments;
 use crate::constants::truth;
-use crate::promotion::computed;
 use crate::value::Val;
 
 impl<'a> Front<'a> {
@@ -95,7 +94,7 @@ impl<'a> Front<'a> {
     fn extremum(&mut self, op: Binary, value: Value, axes: &[usize]) -> Value {
         let dtype = self.ty(value).dtype;
         let wide =
-            self.convert(value, if dtype == DType::Bool { DType::U8 } else { computed(dtype) });
+            self.convert(value, if dtype == DType::Bool { DType::U8 } else { dtype.computed() });
         let reduced = self.reduce(op, wide, axes);
         self.convert(reduced, dtype)
     }
@@ -105,7 +104,7 @@ impl<'a> Front<'a> {
         let wide = self.convert(
             value,
             if ty.dtype.is_float() || ty.dtype == DType::U64 {
-                computed(ty.dtype)
+                ty.dtype.computed()
             } else {
                 DType::I64
             },

@@ -1,5 +1,6 @@
 //! The tuner's choices: how a kernel runs, never what it computes.
 
+mod space;
 mod traits;
 
 use std::collections::BTreeMap;
@@ -51,10 +52,6 @@ pub struct ConfigError {
 /// The bytes of the widest access that one thread makes.
 pub const VECTOR_BYTES: u32 = 16;
 const MAX_LOADS: u32 = 32;
-/// Fewer loads in flight leave registers for more blocks.
-const FEW_LOADS: u32 = 8;
-/// The most vectors of a tile that are worth timing: more would not fit a block's registers.
-const MAX_VECTORS: u32 = 2048;
 
 impl Config {
     pub const NAMES: &[&str] = &[
@@ -113,100 +110,6 @@ impl Config {
             config.width = config.width.map(|_| lanes * traits.vector);
         }
         Ok(config)
-    }
-
-    /// The configurations that compile to different code, with the untuned one first. Each has
-    /// the default `blocks`, which a launch can change freely.
-    pub fn space(
-        kernel: &Kernel,
-        target: &Target,
-        fixed: &Choices,
-    ) -> Result<Vec<Self>, ConfigError> {
-        let (untuned, traits) = (Self::untuned(kernel, target, fixed)?, Traits::of(kernel));
-        let (usual, mut all) = (target.thread_choices[0], vec![]);
-        let held = |config: &Config| {
-            u64::from(config.block / traits.vector)
-                .max(traits.fixed_vectors)
-                .div_ceil(config.threads.into())
-        };
-        // Where the source fixes a tile's size, few threads would each hold too much of it.
-        for &threads in target.thread_choices.iter().filter(|&&threads| {
-            traits.fixed_vectors <= u64::from(8 * threads) || threads == untuned.threads
-        }) {
-            let blocks = [1, 2, 4]
-                .into_iter()
-                .filter(|vectors| threads * vectors <= MAX_VECTORS)
-                .map(|vectors| threads * vectors * traits.vector);
-            all.extend(blocks.map(|block| Self { block, threads, ..untuned }));
-        }
-        let mut vary = |alternatives: &dyn Fn(Self) -> Vec<Self>| {
-            all = all.iter().copied().flat_map(alternatives).collect()
-        };
-        vary(&|config| [config.overlap, false].map(|overlap| Self { overlap, ..config }).into());
-        vary(&|config| {
-            [true, false]
-                .map(|split| Self { split: config.split.and(Some(split)), ..config })
-                .into()
-        });
-        vary(&|config| {
-            let widths = [8, 16, 32, config.threads]
-                .map(|lanes| lanes * traits.vector)
-                .into_iter()
-                .chain([config.block]);
-            widths.map(|width| Self { width: config.width.and(Some(width)), ..config }).collect()
-        });
-        vary(&|config| {
-            Algorithm::VARIANTS
-                .iter()
-                .map(|&algorithm| Self {
-                    algorithm: config.algorithm.and(Some(algorithm)),
-                    ..config
-                })
-                .collect()
-        });
-        vary(&|config| {
-            traits
-                .protocols
-                .iter()
-                .map(|&protocol| Self { protocol: Some(protocol), ..config })
-                .chain([config])
-                .collect()
-        });
-        vary(&|config| {
-            let matters = traits.streams > 1 && held(&config) * traits.streams > FEW_LOADS.into();
-            [config]
-                .into_iter()
-                .chain(matters.then_some(Self { loads: FEW_LOADS, ..config }))
-                .collect()
-        });
-        // What is left with the sender needs no registers, and has a fence to spread over a long tile.
-        let is_long = |config: &Config| {
-            let long = held(config) >= 4 || config.block >= MAX_VECTORS * traits.vector;
-            long && config.protocol == Some(Protocol::Staged)
-        };
-        vary(&|config| {
-            let relays = config.relays() && config.threads >= usual / 2;
-            let longer =
-                (is_long(&config) && relays).then_some(Self { block: 2 * config.block, ..config });
-            [config].into_iter().chain(longer).collect()
-        });
-        vary(&|config| {
-            let matters = is_long(&config) && !config.overlap;
-            [config]
-                .into_iter()
-                .chain(matters.then_some(Self { streaming: Some(true), ..config }))
-                .collect()
-        });
-        let mut space = vec![untuned];
-        for mut config in all {
-            // Barriers are hidden by other blocks, and polls are not.
-            config.lean = config.lean.and(Some(config.protocol == Some(Protocol::Staged)));
-            config.apply(fixed, target)?;
-            if !space.contains(&config) {
-                space.push(config);
-            }
-        }
-        Ok(space)
     }
 
     /// Whether an all-reduce is folded from slot to slot, and so holds no tile meanwhile.

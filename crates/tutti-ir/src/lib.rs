@@ -5,6 +5,7 @@
 //! operations, and the same [text form](text). A [`thread::Program`] says what one thread does.
 
 mod accumulators;
+mod arithmetic;
 mod config;
 mod exchange;
 mod kernel;
@@ -15,10 +16,11 @@ pub mod thread;
 mod verify;
 
 pub use accumulators::Accumulator;
+pub use arithmetic::{Binary, Compare, Unary};
 pub use config::{Choices, Config, ConfigError, VECTOR_BYTES};
 pub use exchange::{Algorithm, Counter, Fold, Mail, Pattern, Protocol, Route};
 pub use kernel::{Axis, AxisId, Extent, Kernel, Location, Region, TensorId, Type, Value};
-pub use op::{Binary, Compare, Index, Op, OpKind, Place, Scope, Sync, Unary};
+pub use op::{Index, Op, OpKind, Place, Scope, Sync};
 pub use target::{Backend, Hardware, Target};
 pub use verify::{Verified, VerifyError};
 

@@ -1,9 +1,10 @@
 //! Operations on tiles, and synchronisation.
 
 use strum::{Display, EnumString};
-use tutti_abi::{DType, SizeOp};
 
-use crate::{AxisId, Counter, Fold, Location, Mail, Pattern, Region, TensorId, Value};
+use crate::{
+    AxisId, Binary, Compare, Counter, Fold, Location, Mail, Pattern, Region, TensorId, Unary, Value,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Op {
@@ -81,99 +82,6 @@ pub enum OpKind {
     /// `(step, tiles...)`, for mail that is pulled: folds this rank's share of what every rank sent in
     /// that step, and sends that on. The tiles give only their types.
     Relay(Mail, Fold),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Unary {
-    Neg,
-    Not,
-    Abs,
-    Sqrt,
-    Floor,
-    Ceil,
-    /// To the nearest whole number, ties to even.
-    Round,
-    // These are not exact.
-    Exp,
-    Log,
-    Rsqrt,
-    Tanh,
-    Sigmoid,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    /// Floats only.
-    Div,
-    /// Rounds down, and gives 0 for a divisor of zero.
-    FloorDiv,
-    /// Has the divisor's sign, and gives 0 for a divisor of zero.
-    Mod,
-    And,
-    Or,
-    Xor,
-    /// A count outside the type's width shifts everything out.
-    Shl,
-    Shr,
-    /// Propagates NaN, and takes -0.0 to be below 0.0.
-    Max,
-    Min,
-}
-
-impl Binary {
-    /// The bits that leave any value of `dtype` as it is, under a reduction by this operation.
-    pub fn identity(self, dtype: DType) -> u64 {
-        let (float, integer) = match self {
-            Self::Max => (f64::NEG_INFINITY, dtype.integer_range().0),
-            Self::Min => (f64::INFINITY, dtype.integer_range().1),
-            _ => (-0.0, 0),
-        };
-        match dtype {
-            DType::F32 => (float as f32).to_bits().into(),
-            DType::F64 => float.to_bits(),
-            _ => dtype.wrap(integer),
-        }
-    }
-
-    /// The same operation on sizes, if the runtime has it.
-    pub fn size_op(self) -> Option<SizeOp> {
-        match self {
-            Self::Add => Some(SizeOp::Add),
-            Self::Sub => Some(SizeOp::Sub),
-            Self::Mul => Some(SizeOp::Mul),
-            Self::FloorDiv => Some(SizeOp::FloorDiv),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Compare {
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-}
-
-impl Compare {
-    pub fn holds<T: PartialOrd>(self, a: T, b: T) -> bool {
-        match self {
-            Self::Eq => a == b,
-            Self::Ne => a != b,
-            Self::Lt => a < b,
-            Self::Le => a <= b,
-            Self::Gt => a > b,
-            Self::Ge => a >= b,
-        }
-    }
 }
 
 /// The elements that a load or a store touches.

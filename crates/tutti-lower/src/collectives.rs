@@ -3,7 +3,7 @@
 //! A slot is safe to write again because every step is a handshake: a thread cannot finish one
 //! before each peer that it sends to has finished the step before. `docs/memory-model.md` has the rest.
 
-use tutti_abi::{Access, DType, Size, Tensor};
+use tutti_abi::Mailboxes;
 use tutti_ir::{
     Algorithm, Compare, Config, Counter, Extent, Fold, Kernel, Mail, Op, OpKind, Pattern, Protocol,
     Route, Scope, Sync, Type, Value,
@@ -45,12 +45,7 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     });
     kernel.body = body;
     if sites > 0 {
-        kernel.signature.tensors.push(Tensor {
-            name: MAILBOXES.into(),
-            access: Access::Scratch,
-            dtype: DType::U8,
-            shape: vec![Size::Const(0); 2],
-        });
+        kernel.signature.tensors.push(Mailboxes::tensor(MAILBOXES));
     }
 }
 

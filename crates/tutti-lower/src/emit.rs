@@ -1,6 +1,7 @@
 //! Sync IR to thread IR: each operation on tiles becomes one on each element that a thread holds.
 
 mod access;
+mod arguments;
 mod arithmetic;
 mod builder;
 mod control;
@@ -12,20 +13,20 @@ mod movement;
 mod reduce;
 mod steps;
 mod transfer;
+mod values;
 mod words;
 
 use std::collections::{HashMap, HashSet};
 
 use tutti_abi::{ArgumentLayout, DType, Mailboxes, Size};
-use tutti_ir::thread::{Effect, Program, Pure, Reg, Sign, Ty, Var};
+use tutti_ir::thread::{Effect, Program, Reg, Var};
 use tutti_ir::{
-    AxisId, Compare, Config, Extent, Kernel, Location, Op, OpKind, Region, Route, Scope, Target,
-    Value,
+    AxisId, Compare, Config, Kernel, Location, Op, OpKind, Region, Route, Scope, Target, Value,
 };
 
 use self::builder::Code;
 use crate::LowerError;
-use crate::layout::{Dim, Layout, Layouts};
+use crate::layout::{Layout, Layouts};
 use crate::ranges::enclosing_sizes;
 
 /// The longest program that is handed to LLVM.
@@ -246,74 +247,6 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
-    /// The elements of a pure operation's result.
-    fn compute(&mut self, op: &Op) -> Vec<Reg> {
-        let (layout, dtype) = (self.layouts.of(op.results[0]), self.dtype(op.results[0]));
-        match op.kind {
-            OpKind::Const(bits) => vec![self.constant(Ty::of(dtype), bits)],
-            OpKind::Rank => vec![self.argument(ArgumentLayout::RANK)],
-            OpKind::Scalar(index) => vec![self.scalar_argument(index, dtype)],
-            OpKind::Blocks => {
-                let blocks = self.blocks();
-                vec![self.resize(blocks, Ty::I64)]
-            }
-            OpKind::Length(axis) => {
-                let length = self.current(Extent::Tile(axis)).length;
-                vec![self.resize(length, Ty::I64)]
-            }
-            OpKind::Owner => vec![self.owner()],
-            OpKind::Step(counter) => vec![self.next_step(counter)],
-            OpKind::Reduce(binary, dimension) => self.reduce(op, binary, dimension as usize),
-            OpKind::Pick(dimension) => self.pick(op, dimension as usize),
-            OpKind::Stack => {
-                let row = Layout { dims: layout.dims[1..].to_vec() };
-                let regs =
-                    op.operands.iter().flat_map(|&operand| self.operand(operand, &row)).collect();
-                let stacked = Layout {
-                    dims: [vec![Dim::in_registers(self.kernel.world)], row.dims].concat(),
-                };
-                self.relayout(Tile { layout: stacked, regs }, layout)
-            }
-            OpKind::Iota => {
-                let position = |slot| {
-                    let position = self.position(layout.dims[0], slot);
-                    self.resize(position, Ty::I64)
-                };
-                (0..layout.elements()).map(position).collect()
-            }
-            OpKind::Broadcast => {
-                let narrow = layout.narrowed(self.layouts.of(op.operands[0]));
-                let regs = self.operand(op.operands[0], &narrow);
-                (0..layout.elements() as usize)
-                    .map(|register| regs[narrow.register(&layout.slots(register))])
-                    .collect()
-            }
-            OpKind::Reshape => self.operand(op.operands[0], layout),
-            OpKind::Convert => {
-                let regs = self.operand(op.operands[0], layout);
-                self.convert(&regs, self.dtype(op.operands[0]), dtype)
-            }
-            _ => {
-                let operands: Vec<Vec<Reg>> =
-                    op.operands.iter().map(|&operand| self.operand(operand, layout)).collect();
-                let from = self.dtype(op.operands[0]);
-                let element = |register: usize| {
-                    let at = |operand: usize| operands[operand][register];
-                    match op.kind {
-                        OpKind::Unary(unary) => self.unary(unary, dtype, at(0)),
-                        OpKind::Binary(binary) => self.binary(binary, dtype, at(0), at(1)),
-                        OpKind::Compare(compare) => {
-                            self.compare(compare, Sign::of(from), at(0), at(1))
-                        }
-                        OpKind::Select => self.select(at(0), at(1), at(2)),
-                        _ => self.bitcast(at(0), Ty::of(dtype)),
-                    }
-                };
-                (0..layout.elements() as usize).map(element).collect()
-            }
-        }
-    }
-
     fn dtype(&self, value: Value) -> DType {
         self.kernel.ty(value).dtype
     }
@@ -329,36 +262,5 @@ impl<'a> Emitter<'a> {
     /// The elements of `value` that this thread holds under `layout`.
     fn operand(&mut self, value: Value, layout: &Layout) -> Vec<Reg> {
         self.relayout(self.tiles[value.index()].clone(), layout)
-    }
-
-    fn argument(&mut self, word: u32) -> Reg {
-        let word = self.i32(word);
-        self.pure(Pure::Argument, &[word], Ty::I64)
-    }
-
-    /// The argument that is `index` words after `first`.
-    fn indexed_argument(&mut self, first: u32, index: Reg) -> Reg {
-        let index = self.resize(index, Ty::I32);
-        let word = self.with(Pure::Add, index, first.into());
-        self.pure(Pure::Argument, &[word], Ty::I64)
-    }
-
-    fn scalar_argument(&mut self, index: u32, dtype: DType) -> Reg {
-        let word = self.argument(self.arguments.scalars + index);
-        let bits = self.resize(word, Ty::int(Ty::of(dtype).bits()));
-        self.bitcast(bits, Ty::of(dtype))
-    }
-
-    fn thread(&mut self) -> Reg {
-        self.pure(Pure::Thread, &[], Ty::I32)
-    }
-
-    fn block(&mut self) -> Reg {
-        self.pure(Pure::Block, &[], Ty::I32)
-    }
-
-    fn blocks(&mut self) -> Reg {
-        let blocks = self.argument(ArgumentLayout::BLOCKS);
-        self.resize(blocks, Ty::I32)
     }
 }

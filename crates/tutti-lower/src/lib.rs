@@ -5,6 +5,7 @@ mod aliasing;
 mod batching;
 mod collectives;
 mod converge;
+mod copier;
 mod edges;
 mod editor;
 mod emit;

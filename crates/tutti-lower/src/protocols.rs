@@ -5,7 +5,7 @@ mod sentinel;
 mod staged;
 
 use tutti_ir::Protocol;
-use tutti_ir::thread::{Reg, Ty};
+use tutti_ir::thread::{Memory, Reach, Reg, Ty};
 
 use crate::emit::Emitter;
 
@@ -14,6 +14,11 @@ pub trait Wire {
     /// Whether mail stays with the sender until a barrier, rather than being pushed and polled for.
     fn is_pulled(&self) -> bool {
         false
+    }
+
+    /// How its slots are read and written.
+    fn memory(&self) -> Memory {
+        if self.is_pulled() { Memory::Global } else { Memory::Relaxed(Reach::System) }
     }
 
     /// See [`tutti_ir::Counter::round`].

@@ -5,15 +5,16 @@
 //! and the original loop combines those instead of running its inner one. The number of parts is
 //! worked out at run time; with fewer than two, the original loop runs as it was.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_abi::{Access, DType, Size, Tensor};
 use tutti_ir::{
-    Axis, AxisId, Binary, Compare, Config, Extent, Index, Kernel, Op, OpKind, Place, Region, Scope,
+    Axis, AxisId, Binary, Compare, Config, Extent, Index, Kernel, Op, OpKind, Place, Scope,
     TensorId, Type, Value,
 };
 
+use crate::copier::{Copier, new_axis};
 use crate::editor::Editor;
 
 /// The most bytes of totals that one loop stores.
@@ -75,69 +76,6 @@ fn row_bytes(kernel: &Kernel, inner: &Op) -> u64 {
             .min(TOTALS_BYTES)
     };
     inner.results.iter().map(|&result| bytes(kernel.ty(result))).sum()
-}
-
-/// Copies operations, with new values and new axes.
-#[derive(Default)]
-struct Copier {
-    values: HashMap<Value, Value>,
-    axes: HashMap<AxisId, AxisId>,
-}
-
-impl Copier {
-    fn uses(&self, values: &[Value]) -> Vec<Value> {
-        values.iter().map(|value| *self.values.get(value).unwrap_or(value)).collect()
-    }
-
-    fn define(&mut self, kernel: &mut Kernel, values: &[Value]) -> Vec<Value> {
-        for &value in values {
-            let mut ty = kernel.ty(value).clone();
-            for extent in &mut ty.shape {
-                if let Extent::Tile(axis) = extent {
-                    *axis = *self.axes.get(axis).unwrap_or(axis);
-                }
-            }
-            self.values.insert(value, kernel.new_value(ty));
-        }
-        self.uses(values)
-    }
-
-    fn axes(&mut self, kernel: &mut Kernel, axes: &[AxisId]) -> Vec<AxisId> {
-        axes.iter()
-            .map(|&axis| {
-                *self
-                    .axes
-                    .entry(axis)
-                    .or_insert_with(|| new_axis(kernel, kernel.axes[axis.index()]))
-            })
-            .collect()
-    }
-
-    fn op(&mut self, kernel: &mut Kernel, op: &Op) -> Op {
-        let kind = match &op.kind {
-            OpKind::Tiles(axes) => OpKind::Tiles(self.axes(kernel, axes)),
-            OpKind::Length(axis) => OpKind::Length(*self.axes.get(axis).unwrap_or(axis)),
-            kind => kind.clone(),
-        };
-        let region = |region: &Region| {
-            let params = self.define(kernel, &region.params);
-            let ops = region.ops.iter().map(|op| self.op(kernel, op)).collect();
-            Region { params, ops, yields: self.uses(&region.yields) }
-        };
-        let regions = op.regions.iter().map(region).collect();
-        Op {
-            kind,
-            operands: self.uses(&op.operands),
-            results: self.define(kernel, &op.results),
-            regions,
-            location: op.location,
-        }
-    }
-}
-
-fn new_axis(kernel: &mut Kernel, axis: Axis) -> AxisId {
-    kernel.axes.push(axis);
-    AxisId(kernel.axes.len() as u32 - 1)
 }
 
 impl Editor<'_> {

@@ -7,6 +7,7 @@ mod collectives;
 mod communicator;
 mod forwarded;
 mod groups;
+mod init;
 mod kernels;
 mod ranks;
 mod real;

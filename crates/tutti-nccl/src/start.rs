@@ -1,4 +1,4 @@
-//! Making communicators, and deciding alike on every rank who serves them.
+//! Deciding alike on every rank who serves a new communicator.
 
 use std::ffi::c_int;
 use std::sync::Mutex;
@@ -6,29 +6,25 @@ use std::sync::Mutex;
 use sha2::{Digest, Sha256};
 use tutti_runtime::{Group, Options, UniqueId};
 
-use crate::communicator::{Communicator, enrol, find, lock};
-use crate::groups::{grouped, perform};
+use crate::communicator::{Communicator, enrol};
 use crate::ranks::Ranks;
 use crate::real::{self, forward};
 use crate::settings;
-use crate::status::{
-    Failure, IN_PROGRESS, Outcome, SUCCESS, USAGE, argument, given, log, report, say, usage,
-};
+use crate::status::{Failure, IN_PROGRESS, Outcome, SUCCESS, USAGE, log, say, usage};
 
 /// `ncclUniqueId`
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Id([u8; 128]);
+pub struct Id([u8; 128]);
 
 /// How an id starts that the real library has not made.
 const MARK: &[u8] = b"Tutti alone";
-const NO_COLOUR: c_int = -1;
 
-fn derive(parts: &[&[u8]]) -> UniqueId {
+pub fn derive(parts: &[&[u8]]) -> UniqueId {
     UniqueId(Sha256::digest(parts.concat()).into())
 }
 
-fn new_id() -> Outcome<Id> {
+pub fn new_id() -> Outcome<Id> {
     let mut id = Id([0; 128]);
     if real::library().is_some() {
         // SAFETY: it writes one id.
@@ -39,13 +35,8 @@ fn new_id() -> Outcome<Id> {
     Ok(id)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ncclGetUniqueId(id: Option<&mut Id>) -> c_int {
-    report(|| new_id().and_then(|new| given(id, "uniqueId").map(|id| *id = new)))
-}
-
 /// Waits for a real communicator that does not block.
-fn finish(handle: usize, mut outcome: Outcome) -> Outcome {
+pub fn finish(handle: usize, mut outcome: Outcome) -> Outcome {
     while matches!(outcome, Err(Failure(IN_PROGRESS, _))) {
         let mut code = SUCCESS;
         std::thread::sleep(std::time::Duration::from_millis(1));
@@ -57,10 +48,10 @@ fn finish(handle: usize, mut outcome: Outcome) -> Outcome {
 }
 
 #[derive(Clone, Copy)]
-struct Place {
-    ordinal: u32,
-    rank: u32,
-    world: u32,
+pub struct Place {
+    pub ordinal: u32,
+    pub rank: u32,
+    pub world: u32,
 }
 
 /// Whether the ranks of a real communicator are on one node, which they ask each other through it.
@@ -78,7 +69,7 @@ fn share_a_node(handle: usize, own: &mut Group, Place { rank, world, .. }: Place
 }
 
 /// Adds Tutti's side where it can be had, and gives the handle. `real` is the real library's handle, or why there is none.
-fn attach(
+pub fn attach(
     id: Option<UniqueId>,
     place @ Place { ordinal, rank, world }: Place,
     real: Result<usize, String>,
@@ -110,7 +101,7 @@ fn attach(
 }
 
 /// `theirs` makes the real communicator.
-fn start(id: Id, place: Place, theirs: impl FnOnce(*mut usize) -> Outcome) -> Outcome<usize> {
+pub fn start(id: Id, place: Place, theirs: impl FnOnce(*mut usize) -> Outcome) -> Outcome<usize> {
     let own_id = Some(derive(&[&id.0]));
     if id.0.starts_with(MARK) {
         return attach(own_id, place, Err("the rank that made the id has none".into()));
@@ -148,168 +139,4 @@ fn start(id: Id, place: Place, theirs: impl FnOnce(*mut usize) -> Outcome) -> Ou
             attach(None, place, Ok(handle))
         }
     }
-}
-
-/// Leaves the handle that `make` gives at `comm`, now or at the end of the group.
-///
-/// # Safety
-/// `comm` is null, or stays until then.
-unsafe fn deliver(
-    comm: *mut usize,
-    make: impl FnOnce() -> Outcome<usize> + Send + 'static,
-) -> Outcome {
-    // SAFETY: the caller vouches for the pointer.
-    *given(unsafe { comm.as_mut() }, "comm")? = 0;
-    let address = comm as usize;
-    // SAFETY: likewise.
-    perform(address, move || make().map(|handle| unsafe { (address as *mut usize).write(handle) }))
-}
-
-fn place(world: c_int, rank: c_int) -> Outcome<Place> {
-    if !(0..world).contains(&rank) {
-        return Err(argument(format!("a communicator of {world} has no rank {rank}")));
-    }
-    Ok(Place { ordinal: settings::device()?.current()?, rank: rank as u32, world: world as u32 })
-}
-
-/// A copy of an `ncclConfig_t`, which starts with its size, for a call that may come later.
-///
-/// # Safety
-/// `config` is null or such a structure.
-unsafe fn keep(config: *const usize) -> Option<Vec<usize>> {
-    // SAFETY: the caller vouches for it, and its size is whole words.
-    unsafe {
-        config.as_ref().map(|&bytes| {
-            std::slice::from_raw_parts(config, bytes.min(4096) / size_of::<usize>()).to_vec()
-        })
-    }
-}
-
-fn pointer(config: &Option<Vec<usize>>) -> *const usize {
-    config.as_ref().map_or(std::ptr::null(), |config| config.as_ptr())
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ncclCommInitRank(
-    comm: *mut usize,
-    world: c_int,
-    id: Id,
-    rank: c_int,
-) -> c_int {
-    // SAFETY: the arguments are the caller's.
-    unsafe { ncclCommInitRankConfig(comm, world, id, rank, std::ptr::null()) }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ncclCommInitRankConfig(
-    comm: *mut usize,
-    world: c_int,
-    id: Id,
-    rank: c_int,
-    config: *const usize,
-) -> c_int {
-    // SAFETY: the arguments are as NCCL's header asks, and are passed on as they came.
-    report(|| unsafe {
-        let (place, config) = (place(world, rank)?, keep(config));
-        deliver(comm, move || {
-            start(id, place, |handle| {
-                forward!(ncclCommInitRankConfig(handle, world, id, rank, pointer(&config)))
-            })
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ncclCommInitRankScalable(
-    comm: *mut usize,
-    world: c_int,
-    rank: c_int,
-    count: c_int,
-    ids: *const Id,
-    config: *const usize,
-) -> c_int {
-    // SAFETY: as above.
-    report(|| unsafe {
-        let first = *given(ids.as_ref().filter(|_| count > 0), "commIds")?;
-        let (place, config, ids) = (
-            place(world, rank)?,
-            keep(config),
-            std::slice::from_raw_parts(ids, count as usize).to_vec(),
-        );
-        deliver(comm, move || {
-            start(first, place, |handle| {
-                forward!(ncclCommInitRankScalable(
-                    handle,
-                    world,
-                    rank,
-                    count,
-                    ids.as_ptr(),
-                    pointer(&config)
-                ))
-            })
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ncclCommInitAll(
-    comms: *mut usize,
-    world: c_int,
-    ordinals: *const c_int,
-) -> c_int {
-    // SAFETY: as above, with arrays of `world`.
-    report(|| unsafe {
-        let (id, _, _) = (new_id()?, place(world, 0)?, given(comms.as_ref(), "comm")?);
-        let one = |rank: c_int| {
-            let ordinal =
-                if ordinals.is_null() { rank } else { ordinals.add(rank as usize).read() };
-            let place = Place { ordinal: ordinal as u32, rank: rank as u32, world: world as u32 };
-            deliver(comms.add(rank as usize), move || {
-                start(id, place, |handle| forward!(ncclCommInitRank(handle, world, id, rank)))
-            })
-        };
-        grouped(|| (0..world).try_for_each(one))
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ncclCommSplit(
-    comm: usize,
-    colour: c_int,
-    key: c_int,
-    part: *mut usize,
-    config: *const usize,
-) -> c_int {
-    // SAFETY: as above.
-    report(|| unsafe {
-        let Some(parent) = find(comm)?.filter(|parent| parent.ranks.is_some()) else {
-            return forward!(ncclCommSplit(comm, colour, key, part, config));
-        };
-        let config = keep(config);
-        deliver(part, move || {
-            let own =
-                [&colour.to_le_bytes()[..], &key.to_le_bytes(), &UniqueId::random()?.0].concat();
-            let all = parent.ranks.as_ref().map_or(Ok(vec![]), |ranks| {
-                lock(ranks).group.agree("split the communicator", &own)
-            })?;
-            let mut handle = 0;
-            if parent.alone.is_none() {
-                let outcome =
-                    forward!(ncclCommSplit(comm, colour, key, &raw mut handle, pointer(&config)));
-                finish(comm, outcome)?;
-            }
-            if colour == NO_COLOUR {
-                return Ok(0);
-            }
-            // The sort keeps the order of the ranks among equal keys.
-            let mut members: Vec<&Vec<u8>> =
-                all.iter().filter(|theirs| theirs[..4] == own[..4]).collect();
-            members.sort_by_key(|theirs| {
-                c_int::from_le_bytes([theirs[4], theirs[5], theirs[6], theirs[7]])
-            });
-            let rank = members.iter().take_while(|theirs| ***theirs != own).count() as u32;
-            let place = Place { ordinal: parent.ordinal, rank, world: members.len() as u32 };
-            attach(Some(derive(&[members[0]])), place, parent.alone.clone().map_or(Ok(handle), Err))
-        })
-    })
 }

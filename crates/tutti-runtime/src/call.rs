@@ -123,7 +123,7 @@ fn bind(program: &Program, arguments: &Arguments) -> Result<Vec<u64>, Error> {
             name: name.clone(),
             problem: format!("is not a scalar or a dimension of `{}`", program.identity.kernel),
         }),
-        None => Ok(signature.bind(|name| arguments.scalars.get(name).copied())?),
+        None => Ok(signature.words(&arguments.scalars)?),
     }
 }
 

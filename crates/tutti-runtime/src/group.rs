@@ -1,10 +1,10 @@
-//! The ranks of one process, and their protocol state.
+//! The ranks of one process, and how they agree with those of others.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tutti_abi::state::{self, FaultKind, record};
+use tutti_abi::state::{self, record};
 use tutti_bundle::{Platform, Topology};
 
 use crate::buffer::Registry;
@@ -12,7 +12,7 @@ use crate::device::{Devices, Memory, Parcel, Placement, Resource};
 use crate::launch::Queue;
 use crate::options::{check, open};
 use crate::rendezvous::Peers;
-use crate::{Buffer, DeviceKind, Error, Fault, Options, UniqueId};
+use crate::{Buffer, DeviceKind, Error, Options, UniqueId};
 
 /// Things that a queued launch uses.
 pub(crate) type Held = Arc<dyn Send + Sync>;
@@ -35,7 +35,7 @@ pub struct Group {
     pub(crate) symmetric: Registry,
     /// Each rank's protocol state. It is there once the group is made.
     pub(crate) state: Option<Buffer>,
-    records: Vec<Resource>,
+    pub(crate) records: Vec<Resource>,
     /// The name and the source's name of each kernel that was loaded, by its tag.
     pub(crate) tags: Mutex<Vec<(String, String)>>,
     pub(crate) queue: Queue,
@@ -130,47 +130,9 @@ impl Group {
         Ok(group)
     }
 
-    /// Makes the group fit for calls again after a kernel has failed. Every process must do so, with
-    /// no call left on a stream of its own. Buffers and kernels stay, and recordings are void.
-    pub fn reset(&mut self) -> Result<(), Error> {
-        match self.synchronize() {
-            Ok(()) | Err(Error::Faults(_)) => drop(self.agree("reset the group", &[])?),
-            Err(error) => return Err(error),
-        }
-        self.resets += 1;
-        let addresses = self.ranks().filter_map(|rank| self.state.as_ref()?.address(rank));
-        for (local, address) in addresses.enumerate() {
-            self.record_of(local)[record::KIND as usize].store(0, Ordering::Release);
-            // SAFETY: the state is as long as the image, and no rank has a kernel running.
-            unsafe { self.devices[local].write(address, &self.initial_state(local))? };
-        }
-        self.agree("reset the group", &[]).map(drop)
-    }
-
     /// The `cudaStream_t` or `hipStream_t` that is the own stream of `rank`.
     pub fn stream(&self, rank: u32) -> Result<usize, Error> {
         Ok(self.devices[self.local(rank)?].stream())
-    }
-
-    fn record_of(&self, local: usize) -> &[AtomicU64; record::WORDS as usize] {
-        // SAFETY: the record is this many aligned words of host memory, which kernels store atomically.
-        unsafe { &*(self.records[local].handle as *const _) }
-    }
-
-    fn initial_state(&self, local: usize) -> Vec<u8> {
-        let mut image = self.options.first_step.to_le_bytes().repeat(state::BYTES as usize / 4);
-        image[..state::GENERATION as usize].fill(0);
-        let ticks = self.options.deadline.as_secs_f64()
-            * self.devices[local].unit().ticks_per_second as f64;
-        // Kernels double the deadline, and compare it as a signed number.
-        let words = [
-            (state::DEADLINE, (ticks as u64).min(1 << 61)),
-            (state::FAULT_RECORD, self.records[local].handle),
-        ];
-        for (offset, word) in words {
-            image[offset as usize..][..8].copy_from_slice(&word.to_le_bytes());
-        }
-        image
     }
 
     pub fn world(&self) -> u32 {
@@ -180,6 +142,11 @@ impl Group {
     /// The ranks that are in this process.
     pub fn ranks(&self) -> Range<u32> {
         self.first..self.first + self.devices.len() as u32
+    }
+
+    /// Whether they are all of its ranks.
+    pub fn has_every_rank(&self) -> bool {
+        self.devices.len() == self.world as usize
     }
 
     /// The position of `rank` among this process's.
@@ -228,36 +195,6 @@ impl Group {
     pub fn agree(&self, task: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
         let parcels = self.trade(task, Ok(Parcel { bytes: bytes.into(), file: None }))?;
         Ok(parcels.into_iter().map(|parcel| parcel.bytes).collect())
-    }
-
-    pub(crate) fn has_failed(&self, local: usize) -> bool {
-        self.record_of(local)[record::KIND as usize].load(Ordering::Relaxed) != 0
-    }
-
-    /// Reports the kernels that have failed so far, without waiting for any.
-    pub fn faults(&self) -> Result<(), Error> {
-        let fault = |(local, rank): (usize, u32)| {
-            let word = |index: u32| self.record_of(local)[index as usize].load(Ordering::Acquire);
-            let kind = FaultKind::from_repr(word(record::KIND))?;
-            let (kernel, source) =
-                lock(&self.tags).get(word(record::TAG) as usize).cloned().unwrap_or_default();
-            let departed = self.peers.iter().flat_map(|peers| lock(peers).departed()).collect();
-            let (block, line, peer) =
-                (word(record::BLOCK) as u32, word(record::LINE) as u32, word(record::PEER) as i64);
-            Some(Fault {
-                kind,
-                rank,
-                block,
-                peer,
-                kernel,
-                source,
-                line,
-                deadline: self.options.deadline,
-                departed,
-            })
-        };
-        let faults: Vec<Fault> = self.ranks().enumerate().filter_map(fault).collect();
-        if faults.is_empty() { Ok(()) } else { Err(Error::Faults(faults)) }
     }
 }
 

@@ -1,21 +1,19 @@
 //! A program loaded on a group, and the choice of a variant and a grid for each call.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex};
 
-use tutti_bundle::{Plan, Program, Settings, Variant, digest};
+use tutti_bundle::{Plan, Program, Settings};
 
-use crate::device::{Parcel, Resource};
-use crate::group::lock;
+use crate::Error;
+use crate::device::Resource;
 use crate::scratch::Scratch;
-use crate::{Error, Group};
 
 /// Clones share the code and the scratch.
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) loaded: Arc<Loaded>,
-    plan: Plan,
+    pub(crate) plan: Plan,
     pub(crate) allows_overlap: bool,
     pub(crate) scratch: Arc<Mutex<Scratch>>,
 }
@@ -25,7 +23,7 @@ pub(crate) struct Loaded {
     pub tag: u64,
     pub program: Program,
     /// The position of the message among the tensors.
-    message: Option<usize>,
+    pub message: Option<usize>,
     /// The variants that the plan uses, by their number.
     pub variants: BTreeMap<usize, Functions>,
 }
@@ -34,7 +32,7 @@ pub(crate) struct Functions {
     /// For each of this process's ranks.
     pub functions: Vec<Arc<Resource>>,
     /// The most blocks that each rank may launch, so that all are resident and have mailboxes.
-    most_blocks: u32,
+    pub most_blocks: u32,
     /// Whether there is room for two launches at once.
     pub overlap: bool,
 }
@@ -48,168 +46,6 @@ pub struct Dispatch {
     pub blocks: u32,
     /// The variant's tuning choices, with `blocks` as it is launched.
     pub choices: Settings,
-}
-
-impl Group {
-    /// In a joined group, it fails on all ranks unless all load the same code under the same plan.
-    pub fn load(&self, program: &Program) -> Result<Kernel, Error> {
-        let (identity, _outside) = (&program.identity, self.devices[0].leave_capture()?);
-        let plan = program.plan(self.platform()).cloned().unwrap_or_default();
-        let mut variants = BTreeMap::new();
-        let own = self.load_variants(program, &plan, &mut variants);
-        if self.is_joined() {
-            self.load_jointly(program, &plan, &mut variants, own)?;
-        } else {
-            own?;
-        }
-        self.share_scratch(program, &plan, &mut variants)?;
-        let mut tags = lock(&self.tags);
-        let names = (identity.kernel.clone(), program.source_name.clone());
-        let tag = tags.iter().position(|known| *known == names).unwrap_or_else(|| {
-            tags.push(names);
-            tags.len() - 1
-        });
-        let signature = &program.signature;
-        let message =
-            signature.tensors.iter().position(|tensor| Some(tensor) == signature.message());
-        let loaded =
-            Loaded { group: self.id, tag: tag as u64, program: program.clone(), message, variants };
-        Ok(Kernel {
-            loaded: Arc::new(loaded),
-            plan,
-            allows_overlap: false,
-            scratch: Arc::default(),
-        })
-    }
-
-    pub(crate) fn check_own(&self, kernel: &Kernel) -> Result<(), Error> {
-        match kernel.loaded.group == self.id {
-            true => Ok(()),
-            false => Err(Error::Call("the kernel was loaded by another group".into())),
-        }
-    }
-
-    fn load_variants(
-        &self,
-        program: &Program,
-        plan: &Plan,
-        variants: &mut BTreeMap<usize, Functions>,
-    ) -> Result<(), Error> {
-        let identity = &program.identity;
-        program
-            .validate()
-            .map_err(|rule| Error::Program(format!("the program is damaged: {rule}")))?;
-        let runs =
-            self.devices.iter().all(|device| device.unit().targets.contains(&&*identity.target));
-        if identity.world != self.world() || !runs {
-            return Err(Error::Program(format!(
-                "{identity} cannot run on {} ranks of {}",
-                self.world(),
-                self.platform()
-            )));
-        }
-        for step in &plan.steps {
-            if let Entry::Vacant(entry) = variants.entry(step.variant) {
-                entry.insert(self.load_variant(&program.variants[step.variant])?);
-            }
-        }
-        Ok(())
-    }
-
-    fn load_variant(&self, variant: &Variant) -> Result<Functions, Error> {
-        let (mut functions, mut resident): (Vec<Arc<Resource>>, _) = (vec![], u32::MAX);
-        for device in &self.devices {
-            let beside = self
-                .devices
-                .iter()
-                .zip(&functions)
-                .find(|(other, _)| other.unit().place == device.unit().place);
-            let function = match beside {
-                Some((_, function)) => function.clone(),
-                None => {
-                    let function = device.load(&variant.code)?;
-                    let each = device.occupancy(&function, variant.threads)?;
-                    resident = resident.min(
-                        device.unit().multiprocessors * each
-                            / self.sharing
-                            / self.options.side_by_side,
-                    );
-                    Arc::new(function)
-                }
-            };
-            functions.push(function);
-        }
-        if resident == 0 {
-            return Err(Error::NotResident {
-                ranks: self.sharing * self.options.side_by_side,
-                threads: variant.threads,
-            });
-        }
-        let overlap = variant.overlap && resident >= 2;
-        Ok(Functions {
-            functions,
-            most_blocks: if overlap { resident / 2 } else { resident },
-            overlap,
-        })
-    }
-
-    /// Checks that every process has loaded the same, and takes the grids that all have room for.
-    fn load_jointly(
-        &self,
-        program: &Program,
-        plan: &Plan,
-        variants: &mut BTreeMap<usize, Functions>,
-        own: Result<(), Error>,
-    ) -> Result<(), Error> {
-        let step = |step: &tutti_bundle::Step| {
-            let code = program.variants.get(step.variant).map(|variant| &variant.digest);
-            format!("{} {code:?} {} {}", step.variant, step.from_bytes, step.blocks)
-        };
-        let code = digest(plan.steps.iter().map(step).collect::<String>().as_bytes());
-        let tuning = if plan.device.is_some() { "tuned" } else { "untuned" };
-        let task =
-            format!("load {}, {tuning}, with code and plan {}", program.identity, &code[..12]);
-        let bytes =
-            variants.values().flat_map(|functions| functions.most_blocks.to_le_bytes()).collect();
-        for theirs in self.trade(&task, own.map(|()| Parcel { bytes, file: None }))? {
-            for (functions, most) in variants.values_mut().zip(theirs.bytes.as_chunks().0) {
-                functions.most_blocks = functions.most_blocks.min(u32::from_le_bytes(*most));
-            }
-        }
-        Ok(())
-    }
-
-    /// Limits the variants' grids so that their mailboxes together fit the scratch limit. Those
-    /// that want least go first, and each may take an equal share of what is left.
-    fn share_scratch(
-        &self,
-        program: &Program,
-        plan: &Plan,
-        variants: &mut BTreeMap<usize, Functions>,
-    ) -> Result<(), Error> {
-        let want = |(&number, functions): (&usize, &Functions)| {
-            let planned = plan
-                .steps
-                .iter()
-                .filter(|step| step.variant == number)
-                .map(|step| step.blocks)
-                .max()?;
-            let row = program.variants[number].mailboxes?.block_bytes;
-            Some((row * u64::from(planned.min(functions.most_blocks)), row, number))
-        };
-        let (mut wants, limit): (Vec<_>, _) =
-            (variants.iter().filter_map(want).collect(), self.options.scratch_bytes);
-        wants.sort_unstable();
-        let needed = wants.iter().map(|&(_, row, _)| row).sum();
-        let mut spare = limit.checked_sub(needed).ok_or(Error::Scratch { needed, limit })?;
-        for (served, &(_, row, number)) in wants.iter().enumerate() {
-            let Some(functions) = variants.get_mut(&number) else { continue };
-            let more = (spare / (wants.len() - served) as u64 / row)
-                .min(u64::from(functions.most_blocks) - 1);
-            (functions.most_blocks, spare) = (1 + more as u32, spare - more * row);
-        }
-        Ok(())
-    }
 }
 
 impl Kernel {

@@ -14,11 +14,13 @@ mod group;
 mod hip;
 mod kernel;
 mod launch;
+mod loading;
 mod options;
 mod pack;
 mod recording;
 mod rendezvous;
 mod scratch;
+mod state;
 
 pub use abort::Aborter;
 pub use buffer::{Buffer, View};

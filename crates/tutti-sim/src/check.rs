@@ -4,11 +4,13 @@
 //! are counted for each sender, so where control does not depend on data, one run without a race
 //! stands for every schedule of those calls. `docs/checker.md` says what that does and does not cover.
 
+mod accesses;
 mod block;
 mod clocks;
 mod footprint;
 mod history;
 mod mail;
+mod needed;
 mod report;
 mod run;
 mod scenarios;

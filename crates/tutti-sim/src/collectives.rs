@@ -33,7 +33,7 @@ impl Call {
     }
 
     fn folded(&self, fold: Fold, tiles: &[&Tile]) -> Tile {
-        let wide = if self.dtype.is_narrow_float() { DType::F32 } else { self.dtype };
+        let wide = self.dtype.computed();
         let op = match (fold, self.dtype) {
             (Fold::Max, _) | (Fold::Sum, DType::Bool) => Binary::Max,
             (Fold::Min, _) => Binary::Min,

@@ -90,7 +90,7 @@ impl<'a> Pool<'a> {
             Err(reason) => Ok(Err(reason)),
         };
         let compiled = variants.par_iter().map(|&variant| self.space.compile(variant));
-        let loaded: Vec<Result<_, Error>> = if group.ranks().len() == group.world() as usize {
+        let loaded: Vec<Result<_, Error>> = if group.has_every_rank() {
             compiled.map(load).collect()
         } else {
             // Processes load together, so in one order, and only what all could compile.

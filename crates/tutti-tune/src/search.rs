@@ -246,8 +246,8 @@ impl Run<'_> {
     fn load_batch(&mut self, entrants: &[Entrant]) -> Result<(), TuneError> {
         let cores =
             worst(self.group, Ok(rayon::current_num_threads() as f64))?.unwrap_or(1.0) as usize;
-        let is_alone = self.group.ranks().len() == self.group.world() as usize;
-        let later = if is_alone { &self.likely[..] } else { &[] };
+
+        let later = if self.group.has_every_rank() { &self.likely[..] } else { &[] };
         let mut batch = vec![];
         for variant in entrants.iter().map(|entrant| entrant.variant).chain(later.iter().copied()) {
             if batch.len() < cores && self.pool.is_waiting(variant) && !batch.contains(&variant) {

@@ -32,7 +32,7 @@ const PROBE_BYTES: u64 = 192 << 10;
 pub fn probe_for(signature: &Signature, scalars: &Scalars) -> Result<Scalars, TuneError> {
     let mut probe = scalars.clone();
     loop {
-        let words = signature.bind(|name| probe.get(name).copied())?;
+        let words = signature.words(&probe)?;
         let large = signature.tensors.iter().filter(|tensor| {
             signature.bytes(tensor, &words).is_ok_and(|bytes| bytes > PROBE_BYTES)
         });
@@ -90,7 +90,7 @@ pub fn scalars_for(
     let (mut low, mut high) = (0, bytes.saturating_mul(1 << 16).min(1 << 48));
     while low < high {
         let (middle, scalars) = (low.midpoint(high), with(low.midpoint(high)));
-        let words = signature.bind(|name| scalars.get(name).copied())?;
+        let words = signature.words(&scalars)?;
         if signature.bytes(message, &words).is_ok_and(|size| size < bytes) {
             low = middle + 1
         } else {

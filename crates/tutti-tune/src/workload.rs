@@ -53,7 +53,7 @@ impl Ground {
     ) -> Result<Self, TuneError> {
         let mut sizes = vec![0; signature.tensors.len()];
         for scalars in calls {
-            let words = signature.bind(|name| scalars.get(name).copied())?;
+            let words = signature.words(scalars)?;
             for (size, tensor) in sizes.iter_mut().zip(&signature.tensors) {
                 *size = signature.bytes(tensor, &words)?.max(*size);
             }
@@ -106,12 +106,7 @@ impl Workload {
         scalars: Scalars,
         seed: u64,
     ) -> Result<Self, TuneError> {
-        let input = Data::random(
-            signature,
-            group.world(),
-            signature.bind(|name| scalars.get(name).copied())?,
-            seed,
-        )?;
+        let input = Data::random(signature, group.world(), signature.words(&scalars)?, seed)?;
         Self::new(group, signature, scalars, input)
     }
 

@@ -3,24 +3,25 @@
 mod checking;
 mod fitting;
 mod planning;
+mod readings;
+mod settings;
 mod tuning;
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use tutti_abi::{DType, MAX_WORLD, Number, ScalarRole, Signature};
+use tutti_abi::{MAX_WORLD, Signature};
 use tutti_bundle::{Identity, Plan, Program, Settings, Variant, digest};
 use tutti_codegen::Stage;
 use tutti_ir::{Config, Op, Target, Verified};
 use tutti_lower::{Lowered, Options};
-use tutti_syntax::{Source, closest};
+use tutti_syntax::Source;
 
+use self::readings::{Reading, read};
+use self::settings::Sorted;
+pub(crate) use self::settings::number;
 pub use self::tuning::{Listener, Terms};
 use crate::{Error, Kernel};
-
-/// The most combinations of a kernel's tunables.
-const MAX_READINGS: usize = 256;
-const MAX_TUNABLES: usize = 32;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -38,24 +39,6 @@ pub struct Request {
 impl Request {
     pub fn new(world: u32, target: &str) -> Self {
         Self { world, target: target.into(), settings: Settings::new(), strict: false, check: true }
-    }
-}
-
-/// The kernel under one value of each of its tunables.
-struct Reading {
-    tunables: Settings,
-    kernel: Verified,
-}
-
-impl Reading {
-    /// All that decides a variant's code.
-    fn choices(&self, config: &Config) -> Settings {
-        config
-            .choices()
-            .into_iter()
-            .filter(|(name, _)| name != "blocks")
-            .chain(self.tunables.clone())
-            .collect()
     }
 }
 
@@ -90,52 +73,8 @@ impl Compiler {
         }
         let (given, mut readings) = (kernel.with_defaults(&request.settings), vec![]);
         read(kernel, world, &given, &mut readings)?;
-        let mut signature = common_signature(&readings);
-
-        let names = kernel.names();
-        let (mut settings, mut fixed) = (Settings::new(), Settings::new());
-        for (name, value) in given {
-            if let Some(scalar) = signature.scalars.iter_mut().find(|scalar| scalar.name == name) {
-                let number: Number = value.parse().map_err(|problem| {
-                    Error::usage(format!("`{name}` takes a number, and {problem}"))
-                })?;
-                match scalar.role {
-                    ScalarRole::Parameter(_) if number.to_word(scalar.dtype).is_none() => {
-                        return Err(Error::usage(format!(
-                            "`{name}` is of type {}, which cannot be {value}",
-                            scalar.dtype
-                        )));
-                    }
-                    ScalarRole::Parameter(_) => scalar.role = ScalarRole::Parameter(Some(number)),
-                    ScalarRole::Specialised(known) => {
-                        drop(settings.insert(name, known.to_string()))
-                    }
-                    ScalarRole::Dimension => {}
-                }
-            } else if names.constants.contains(&name)
-                || names.generics.iter().any(|(_, generic)| *generic == name)
-            {
-                settings
-                    .insert(name, value.parse::<DType>().map_or(value, |dtype| dtype.to_string()));
-            } else if Config::NAMES.contains(&name.as_str()) {
-                fixed.insert(name, value);
-            } else if name != "T"
-                && !readings.iter().any(|reading| reading.tunables.contains_key(&name))
-            {
-                let mut known: Vec<&str> =
-                    signature.scalars.iter().map(|scalar| scalar.name.as_str()).collect();
-                known.extend(
-                    names
-                        .generics
-                        .iter()
-                        .map(|(_, generic)| generic)
-                        .chain(&names.constants)
-                        .chain(readings[0].tunables.keys())
-                        .map(String::as_str),
-                );
-                return Err(unknown_setting(&name, known));
-            }
-        }
+        let Sorted { signature, identifying: settings, fixed } =
+            settings::sort(kernel, &readings, given)?;
         Config::untuned(&readings[0].kernel, target, &fixed)?;
         let (source, name) =
             (tutti_bundle::source_digest(kernel.source().text()), readings[0].kernel.name.clone());
@@ -261,70 +200,4 @@ impl Compiler {
             plans,
         }
     }
-}
-
-/// Builds the kernel under every value of each tunable that `settings` leaves open. Values under
-/// which it does not build are left out, unless they are the defaults.
-fn read(
-    kernel: &Kernel,
-    world: u32,
-    settings: &Settings,
-    readings: &mut Vec<Reading>,
-) -> Result<(), Error> {
-    let built = match kernel.build(world, settings) {
-        Err(_) if !readings.is_empty() => return Ok(()),
-        built => built?,
-    };
-    let open = built.tunables.iter().filter(|tunable| !settings.contains_key(&tunable.name));
-    let combinations =
-        open.fold(1, |product: usize, tunable| product.saturating_mul(tunable.options.len()));
-    if readings.len().saturating_add(combinations) > MAX_READINGS {
-        return Err(Error::new(
-            "limit",
-            format!("the tunables have over {MAX_READINGS} combinations; fix some with `--set`"),
-        ));
-    }
-    if built.tunables.len() > MAX_TUNABLES {
-        return Err(Error::new("limit", format!("the kernel has over {MAX_TUNABLES} tunables")));
-    }
-    if let Some(open) = built.tunables.iter().find(|tunable| !settings.contains_key(&tunable.name))
-    {
-        let with = |option: &String| {
-            settings.clone().into_iter().chain([(open.name.clone(), option.clone())]).collect()
-        };
-        return open
-            .options
-            .iter()
-            .try_for_each(|option| read(kernel, world, &with(option), readings));
-    }
-    let tunables = built
-        .tunables
-        .into_iter()
-        .map(|tunable| (tunable.name.clone(), settings[&tunable.name].clone()))
-        .collect();
-    readings.push(Reading { tunables, kernel: built.kernel });
-    Ok(())
-}
-
-/// The parameters, with all that any reading asks of a caller.
-fn common_signature(readings: &[Reading]) -> Signature {
-    let mut signature = readings[0].kernel.parameters();
-    for reading in readings {
-        for (common, own) in signature.scalars.iter_mut().zip(&reading.kernel.signature.scalars) {
-            common.agreed |= own.agreed;
-            common.role = own.specialised().map_or(common.role, ScalarRole::Specialised);
-        }
-    }
-    signature
-}
-
-fn unknown_setting(name: &str, mut known: Vec<&str>) -> Error {
-    known.extend(Config::NAMES);
-    known.sort_unstable();
-    known.dedup();
-    let help = closest(name, known.iter().copied()).map_or_else(
-        || format!("it has {}", known.join(", ")),
-        |similar| format!("did you mean `{similar}`?"),
-    );
-    Error::usage(format!("the kernel has nothing named `{name}` to set; {help}"))
 }

@@ -153,16 +153,12 @@ impl Verifier<'_> {
                 rows.len() == self.kernel.world as usize
                     && rows.iter().all(|row| self.stacked(row, true) == *result)
             }
-            (OpKind::Scalar(index), []) => {
-                self.kernel.signature.scalars.get(*index as usize).is_some_and(|scalar| {
-                    *result
-                        == Type::scalar(if scalar.dtype.is_narrow_float() {
-                            DType::F64
-                        } else {
-                            scalar.dtype
-                        })
-                })
-            }
+            (OpKind::Scalar(index), []) => self
+                .kernel
+                .signature
+                .scalars
+                .get(*index as usize)
+                .is_some_and(|scalar| *result == Type::scalar(scalar.dtype.carried())),
             (OpKind::Iota, []) => dtype == DType::I64 && result.shape.len() == 1,
             (OpKind::Unary(op), [a]) if *a == result => match op {
                 Unary::Neg | Unary::Abs => float || dtype.is_integer(),

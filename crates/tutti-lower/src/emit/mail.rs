@@ -1,18 +1,16 @@
-//! Steps, sends and takes.
-//!
-//! A block's row of the mailboxes holds its step counters, and then each mailbox: slots, in each an
-//! entry for every sender or receiver, in each the cells, in each the threads side by side.
+//! Sends and takes.
 
 mod counters;
 mod fold;
 mod shares;
+mod slots;
 
 use std::collections::BTreeMap;
 
 use tutti_abi::DType;
 use tutti_abi::state::FaultKind;
-use tutti_ir::thread::{Effect, Memory, Pure, Reach, Reg, Sign, Ty, Var};
-use tutti_ir::{Compare, Counter, Fold, Mail, Op, OpKind, Route, VECTOR_BYTES, Value};
+use tutti_ir::thread::{Effect, Pure, Reg, Sign, Ty, Var};
+use tutti_ir::{Compare, Counter, Fold, Mail, Op, OpKind, Route, Value};
 
 use super::Emitter;
 use crate::layout::Layout;
@@ -68,27 +66,6 @@ struct Peer {
 }
 
 impl Emitter<'_> {
-    /// The address of the mailboxes of `rank`, or of this one.
-    fn mailboxes_of(&mut self, rank: Option<Reg>) -> Reg {
-        let words = self.arguments.tensors[self.arguments.tensors.len() - 1];
-        match rank {
-            Some(rank) => self.indexed_argument(words.peers, rank),
-            None => self.argument(words.address),
-        }
-    }
-
-    fn row_offset(&mut self) -> Reg {
-        let (zero, block) = (self.i64(0), self.block());
-        let stride =
-            self.argument(self.arguments.tensors[self.arguments.tensors.len() - 1].strides);
-        self.advance(zero, block, stride)
-    }
-
-    fn own_row(&mut self) -> Reg {
-        let (base, offset) = (self.mailboxes_of(None), self.row_offset());
-        self.add(base, offset)
-    }
-
     /// Sets up the counters, and works out where the first mail goes.
     pub fn prepare_mail(&mut self) {
         for op in self.kernel.body.walk() {
@@ -122,68 +99,6 @@ impl Emitter<'_> {
         let number = self.add(earlier, wave);
         let owner = self.with(Pure::Rem(Sign::Unsigned), number, self.kernel.world.into());
         self.resize(owner, Ty::I64)
-    }
-
-    /// The mailbox of `mail`, laid out for `tiles` the first time.
-    fn mailbox(&mut self, mail: Mail, tiles: &[Value]) -> Mailbox {
-        if let Some(known) = self.post.mailboxes.get(&mail.mailbox) {
-            return known.clone();
-        }
-        let (wire, world) = (wire(mail.protocol), u64::from(self.kernel.world));
-        let tiles: Vec<(DType, Layout)> =
-            tiles.iter().map(|&tile| (self.dtype(tile), self.layouts.of(tile).clone())).collect();
-        let (part_bytes, mut cells, mut entry_bytes) = (wire.part().bits() / 8, vec![], 0);
-        for (tile, (dtype, layout)) in tiles.iter().enumerate() {
-            let (words, most) = (
-                (layout.elements() * dtype.bytes()).div_ceil(4) as usize,
-                (VECTOR_BYTES / part_bytes) as usize,
-            );
-            for first in (0..words).step_by(most) {
-                let parts = (words - first).min(most).next_power_of_two();
-                cells.push(Cell { tile, first, parts, offset: entry_bytes });
-                entry_bytes += parts as u64 * u64::from(part_bytes * self.layouts.threads);
-            }
-        }
-        let entries = if wire.is_pulled() && mail.route != Route::Each { 1 } else { world - 1 };
-        let mailbox = Mailbox { offset: self.post.block_bytes, entries, entry_bytes, tiles, cells };
-        self.post.block_bytes += u64::from(mail.slots) * entries * entry_bytes;
-        self.post.mailboxes.entry(mail.mailbox).or_insert(mailbox).clone()
-    }
-
-    /// The address of this thread's part of `cell`, in the first slot of the mail between this rank and
-    /// `peer`. That lies with its receiver if it is pushed, and else with its sender. The holder has
-    /// one entry for each other rank, unless all get the same.
-    fn first_slot(&mut self, op: &Op, mail: Mail, peer: Peer, cell: Cell) -> Reg {
-        let (wire, &Mailbox { entries, entry_bytes, .. }) =
-            (wire(mail.protocol), &self.post.mailboxes[&mail.mailbox]);
-        let (own, holds) =
-            (self.own_rank(), wire.is_pulled() == matches!(op.kind, OpKind::Send(_)));
-        let (row, thread) = (self.row_offset(), self.thread());
-        let cell_bytes = self.i64(cell.parts as u64 * u64::from(wire.part().bits() / 8));
-        let (within, base) = (
-            self.advance(row, thread, cell_bytes),
-            self.mailboxes_of((!holds).then_some(peer.rank)),
-        );
-        let start = self.add(base, within);
-        if entries == 1 || (holds && peer.index.is_some()) {
-            return start;
-        }
-        let (holder, other) = if holds { (own, peer.rank) } else { (peer.rank, own) };
-        let above = self.is(other, Compare::Gt, holder);
-        let (above, entry_bytes) = (self.resize(above, Ty::I32), self.i64(entry_bytes));
-        let entry = self.sub(other, above);
-        self.advance(start, entry, entry_bytes)
-    }
-
-    fn cell_address(&mut self, op: &Op, mail: Mail, peer: Peer, cell: Cell) -> Reg {
-        let &Mailbox { offset, entries, entry_bytes, .. } = &self.post.mailboxes[&mail.mailbox];
-        let holds = wire(mail.protocol).is_pulled() == matches!(op.kind, OpKind::Send(_));
-        let known_entry = peer.index.filter(|_| holds && entries > 1).map_or(0, u64::from);
-        let (start, slot_bytes) =
-            (self.first_slot(op, mail, peer, cell), self.i64(entries * entry_bytes));
-        let slot = self.with(Pure::And, self.scalar(op.operands[0]), (mail.slots - 1).into());
-        let address = self.advance(start, slot, slot_bytes);
-        self.with(Pure::Add, address, offset + known_entry * entry_bytes + cell.offset)
     }
 
     fn own_rank(&mut self) -> Reg {
@@ -245,7 +160,7 @@ impl Emitter<'_> {
         );
         let rows: Vec<Vec<Vec<Reg>>> =
             tiles.chunks(count).map(|tiles| self.cut_into_cells(&mailbox, tiles)).collect();
-        let memory = if wire.is_pulled() { Memory::Global } else { Memory::Relaxed(Reach::System) };
+        let memory = wire.memory();
         let peers = self.peers(op, mail);
         for (number, &cell) in mailbox.cells.iter().enumerate() {
             for (index, &peer) in peers.iter().enumerate().take(mailbox.entries as usize) {
@@ -320,7 +235,7 @@ impl Emitter<'_> {
             )
         };
         let places: Vec<(Peer, Reg, Vec<Var>)> = wanted.map(place).collect();
-        let memory = if wire.is_pulled() { Memory::Global } else { Memory::Relaxed(Reach::System) };
+        let memory = wire.memory();
         let poll = |emitter: &mut Self| {
             let load = |(_, address, vars): &(Peer, Reg, Vec<Var>)| {
                 emitter.observe(Effect::Load(memory), &[*address], &vec![wire.part(); vars.len()])

@@ -3,14 +3,12 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use tutti_abi::Access;
-use tutti_ir::{Index, Kernel, Op, OpKind, Region, Value};
+use tutti_ir::{Op, OpKind, Region, Value};
 
 use super::clocks::Clock;
-use super::footprint::Footprint;
-use super::history::{Doer, Touch};
+use super::history::Doer;
 use super::report::{Finding, Flaw};
-use super::run::{Copy, Setting, State, Stop, Task};
+use super::run::{Setting, State, Stop, Task};
 use crate::frame::Frame;
 use crate::tile::Tile;
 
@@ -33,48 +31,10 @@ pub struct Block<'a> {
     pub stepped: Vec<u32>,
     pub meetings: u32,
     /// The current iteration of a parallel loop, or zero, and how many there have been.
-    iteration: u32,
+    pub iteration: u32,
     iterations: u32,
     /// Whether getting here depends on data.
-    uncertain: bool,
-}
-
-/// For each value, whether an address, a peer or control depends on it.
-pub fn needed_values(kernel: &Kernel) -> Vec<bool> {
-    let (mut needed, ops) =
-        (vec![false; kernel.types.len()], kernel.body.walk().collect::<Vec<_>>());
-    loop {
-        let before = needed.clone();
-        for op in ops.iter().rev() {
-            let carried = op
-                .regions
-                .iter()
-                .flat_map(|region| region.params.iter().rev().take(op.results.len()));
-            let used = op.results.iter().chain(carried).any(|value| needed[value.index()]);
-            let operands = match op.kind {
-                OpKind::Store(_) => &op.operands[1..],
-                OpKind::Send(mail) | OpKind::Take(mail, _) | OpKind::Relay(mail, _) => {
-                    &op.operands[..mail.header()]
-                }
-                OpKind::If | OpKind::For | OpKind::Tiles(_) if !used && !op.is_quiet() => {
-                    &op.operands[..op.operands.len()
-                        - op.results.len() * usize::from(op.kind != OpKind::If)]
-                }
-                _ if used || !op.is_quiet() || op.has_effect() => &op.operands[..],
-                _ => &[],
-            };
-            let handed_on = op
-                .regions
-                .iter()
-                .flat_map(|region| &region.yields)
-                .chain(&op.results)
-                .filter(|_| used);
-            operands.iter().chain(handed_on).for_each(|value| needed[value.index()] = true);
-        }
-        if needed == before {
-            return needed;
-        }
-    }
+    pub uncertain: bool,
 }
 
 impl<'a> Block<'a> {
@@ -345,58 +305,5 @@ impl<'a> Block<'a> {
             "wrap with `% world`, or guard it with an `if`",
         );
         Err(self.setting.state.borrow_mut().blame(finding, &[doer]))
-    }
-
-    fn access(&mut self, op: &Op) -> Result<(), Stop> {
-        let Some(place) = op.place() else { return Ok(()) };
-        self.forget(&op.results);
-        let (kernel, scalars) = (self.frame.kernel, &self.setting.calls[self.call].scalars);
-        let (tensor, aliased) =
-            (kernel.tensor(place.tensor), self.setting.options.in_place.is_some());
-        // Outside parallel loops the first block alone stores. Only its own rank's caller writes an `In`.
-        if (op.is_store() && self.iteration == 0 && self.number > 0)
-            || (tensor.access == Access::In && !aliased)
-        {
-            return Ok(());
-        }
-        let indices: Vec<(Index, &Tile)> =
-            op.indices().map(|(index, operand)| (index, self.frame.get(operand))).collect();
-        let mut footprint = Footprint::new(
-            &kernel.signature.shape(tensor, scalars).unwrap_or_default(),
-            &self.frame.shape(op.moved()),
-            &indices,
-        );
-        self.count_lanes(footprint.work);
-        let owners = match op.peer() {
-            None => self.frame.rank..self.frame.rank + 1,
-            Some(peer) if self.frame.get(peer).is_exact() && !self.uncertain => {
-                self.peer(op, peer).map(|peer| peer..peer + 1)?
-            }
-            Some(_) => 0..self.setting.world,
-        };
-        footprint.exact &=
-            !self.uncertain && op.peer().is_none_or(|peer| self.frame.get(peer).is_exact());
-        for rank in owners.filter(|_| !footprint.is_empty()) {
-            let doer = self.event(op, || {
-                format!(
-                    "{} {} of rank {rank}",
-                    if op.is_store() { "store" } else { "load" },
-                    tensor.name
-                )
-            });
-            let (store, scatter) =
-                (op.is_store(), op.is_store() && place.indices.contains(&Index::Gather));
-            let touch = Touch {
-                doer,
-                store,
-                scatter,
-                iteration: self.iteration,
-                meetings: self.meetings,
-                footprint: footprint.clone(),
-            };
-            let variant = (tensor.access == Access::Scratch).then(|| self.variant());
-            self.setting.touch(Copy { variant, tensor: place.tensor, rank }, touch, &self.clock)?;
-        }
-        Ok(())
     }
 }

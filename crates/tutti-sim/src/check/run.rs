@@ -9,11 +9,12 @@ use std::task::{Context, Poll, Waker};
 use tutti_abi::{Access, ScalarRole, Signature};
 use tutti_ir::{Location, TensorId};
 
-use super::block::{Block, needed_values};
+use super::block::Block;
 use super::clocks::{Clock, Order};
 use super::footprint::Footprint;
-use super::history::{Doer, History, Touch, race};
+use super::history::{Doer, History, Touch};
 use super::mail::Mailboxes;
+use super::needed::needed_values;
 use super::report::{Event, Finding, Flaw, Undecided};
 use super::scenarios::Call;
 use super::steps::Channels;
@@ -110,89 +111,6 @@ impl Setting<'_> {
 
     pub fn actor(&self, rank: usize, block: Option<usize>) -> usize {
         rank * self.stride + block.unwrap_or(self.stride - 1)
-    }
-
-    /// Adds `touch` to the history of `copy`, unless it races with what is there.
-    pub fn touch(&self, mut copy: Copy, touch: Touch, clock: &Clock) -> Result<(), Stop> {
-        let named = copy;
-        copy.tensor = self
-            .options
-            .in_place
-            .filter(|pair| pair.1 == copy.tensor)
-            .map_or(copy.tensor, |pair| pair.0);
-        let state = &mut *self.state.borrow_mut();
-        let history = state.histories.entry(copy).or_default();
-        state.operations += history.cost(&touch);
-        let found = history
-            .races(&touch, clock)
-            .min_by_key(|(earlier, _)| !earlier.footprint.exact)
-            .map(|(earlier, element)| (earlier.clone(), element));
-        let is_scratch_load = copy.variant.is_some() && !touch.store && touch.footprint.exact;
-        let written = history
-            .stores
-            .iter()
-            .filter(|store| store.doer.call == touch.doer.call)
-            .map(|store| &store.footprint);
-        let unwritten = is_scratch_load
-            .then(|| touch.footprint.uncovered(written))
-            .flatten()
-            .filter(|_| state.unwritten.is_none());
-        if let Some(element) = unwritten {
-            let message = format!(
-                "{} reads {}, which nothing in that call has written",
-                touch.doer.name(),
-                self.element(named, touch.doer.call, element)
-            );
-            let help = "scratch is undefined when a kernel starts: store to it first, or read only what was stored";
-            state.unwritten = Some((
-                Finding::new(
-                    Flaw::Unwritten,
-                    message,
-                    vec![(touch.doer.location, "read here".into())],
-                    help,
-                ),
-                touch.doer,
-            ));
-        }
-        if let Some((earlier, element)) = found {
-            let (inside, other) = if touch.doer.block.is_some() {
-                (touch.doer, earlier.doer)
-            } else {
-                (earlier.doer, touch.doer)
-            };
-            if earlier.footprint.exact && touch.footprint.exact {
-                return Err(state.blame(
-                    race(&self.element(named, inside.call, element), &earlier, &touch),
-                    &[inside, other],
-                ));
-            }
-            let other = other
-                .block
-                .map_or("the caller's write".into(), |_| format!("line {}", other.location.line));
-            state.doubt(
-                inside.location,
-                format!("whether this access races with {other} depends on data"),
-            );
-        }
-        state.histories.entry(copy).or_default().add(touch);
-        Ok(())
-    }
-
-    /// As in "`x[2, 5]` of rank 1".
-    fn element(&self, copy: Copy, call: usize, number: u64) -> String {
-        let Call { variant, scalars, .. } = &self.calls[call];
-        let signature = &self.variants[*variant].kernel.signature;
-        let tensor = &signature.tensors[copy.tensor.index()];
-        let shape = signature.shape(tensor, scalars).unwrap_or_default();
-        let index = |axis: usize| {
-            number / shape[axis + 1..].iter().product::<u64>().max(1) % shape[axis].max(1)
-        };
-        format!(
-            "`{}{:?}` of rank {}",
-            tensor.name.split('.').next().unwrap_or_default(),
-            (0..shape.len()).map(index).collect::<Vec<_>>(),
-            copy.rank
-        )
     }
 
     async fn caller(&self, rank: usize) -> Result<(), Stop> {

@@ -46,7 +46,7 @@ pub fn with_blocks(choices: &Settings, blocks: u32) -> Settings {
 impl Size {
     pub fn new(space: &dyn Space, scalars: &Scalars, earlier: &[Point]) -> Result<Self, TuneError> {
         let (signature, variants) = (space.signature(), space.variants());
-        let words = signature.bind(|name| scalars.get(name).copied())?;
+        let words = signature.words(scalars)?;
         let bytes = signature.message_bytes(&words)?;
         let estimates: Vec<f64> =
             (0..variants.len()).map(|variant| space.estimate(variant, &words)).collect();

@@ -57,7 +57,7 @@ impl Bench {
         let ground =
             Ground::new(&mut group, signature, &calls).map_err(|error| subject.error(error))?;
         for (index, scalars) in calls.into_iter().enumerate() {
-            let words = signature.bind(|name| scalars.get(name).copied())?;
+            let words = signature.words(&scalars)?;
             let compared = !self.no_compare && {
                 let mut workload = Workload::random(&mut group, signature, scalars, 0)
                     .map_err(|error| subject.error(error))?;

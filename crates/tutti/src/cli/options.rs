@@ -30,11 +30,10 @@ pub fn dimension(text: &str) -> Result<(String, String), String> {
 }
 
 fn dtypes(text: &str) -> Result<String, String> {
-    let names = || DType::ALL.iter().map(DType::to_string).collect::<Vec<_>>().join(", ");
     text.split(',')
         .try_for_each(|name| name.trim().parse::<DType>().map(drop))
         .map(|()| text.into())
-        .map_err(|_| format!("the dtypes are {}", names()))
+        .map_err(|_| format!("the dtypes are {}", DType::listed()))
 }
 
 #[derive(Args)]

@@ -93,7 +93,7 @@ impl Run {
             }
             (None, None) => Workload::random(group, signature, scalars, self.seed),
             (Some(input), _) => {
-                let words = signature.bind(|name| scalars.get(name).copied())?;
+                let words = signature.words(&scalars)?;
                 let mut data = Data::zeros(signature, group.world(), words)
                     .map_err(|error| subject.error(error))?;
                 input.fill(signature, &mut data);

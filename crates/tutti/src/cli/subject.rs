@@ -11,6 +11,7 @@ use tutti_tune::{Scalars, TuneError, Workload};
 use super::note;
 use super::options::{KernelOptions, read_table, warn_if_untuned};
 use super::tensors::Input;
+use crate::compiler::number;
 use crate::{Compiler, Error, Kernel, Request};
 
 pub struct Subject {
@@ -31,16 +32,7 @@ pub struct Wanted<'a> {
 /// The settings that name scalars or dimensions of `signature`, as numbers.
 pub fn scalars(signature: &Signature, settings: &Settings) -> Result<Scalars, Error> {
     let given = signature.scalars.iter().filter_map(|scalar| settings.get_key_value(&scalar.name));
-    given
-        .map(|(name, value)| {
-            Ok((
-                name.clone(),
-                value.parse().map_err(|problem| {
-                    Error::usage(format!("`{name}` takes a number, and {problem}"))
-                })?,
-            ))
-        })
-        .collect()
+    given.map(|(name, value)| Ok((name.clone(), number(name, value)?))).collect()
 }
 
 impl Subject {

@@ -106,7 +106,7 @@ impl Compiler {
             );
         }
         let scalars = scalars_for(signature, &scalars, bytes).unwrap_or(scalars);
-        signature.bind(|name| scalars.get(name).copied()).unwrap_or_default()
+        signature.words(&scalars).unwrap_or_default()
     }
 
     /// The entries of `table` that were measured for this very kernel, by this version of Tutti.

@@ -109,7 +109,7 @@ impl Compiler {
             terms.calls,
             terms.budget,
             group.options().scratch_bytes,
-            group.ranks().len() == group.world() as usize
+            group.has_every_rank()
         );
         let blank = Entry {
             identity: self.identity.clone(),

@@ -25,7 +25,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn fold_ranks(&mut self, fold: Fold, dtype: DType, ranks: &[Vec<Reg>]) -> Vec<Reg> {
-        let wide = if dtype.is_narrow_float() { DType::F32 } else { dtype };
+        let wide = dtype.computed();
         let op = match (fold, dtype) {
             (Fold::Sum | Fold::Max, DType::Bool) => Binary::Or,
             (_, DType::Bool) => Binary::And,

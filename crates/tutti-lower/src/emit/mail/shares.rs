@@ -9,7 +9,7 @@ use tutti_ir::{Compare, Fold, Mail, Op};
 use super::{Cell, Mailbox};
 use crate::emit::{Emitter, Tile};
 
-/// Shares are multiples of this many units, so that no two ranks own parts of one cache line.
+/// Shares are multiples of this many units, so that with 16-byte units no two ranks share a cache line.
 const GRAIN: u32 = 8;
 
 /// Neighbouring cells of one tile and one size.

@@ -1,0 +1,132 @@
+//! The configurations that are worth timing for a kernel.
+
+use strum::VariantArray;
+
+use super::traits::Traits;
+use crate::{Algorithm, Choices, Config, ConfigError, Kernel, Protocol, Target};
+
+/// Fewer loads in flight leave registers for more blocks.
+const FEW_LOADS: u32 = 8;
+/// The most vectors of a tile that are worth timing: more would not fit a block's registers.
+const MAX_VECTORS: u32 = 2048;
+
+/// A configuration under each worthwhile value of one choice.
+type Variation = fn(&Space, Config) -> Vec<Config>;
+
+const VARIATIONS: [Variation; 8] = [
+    |_, config| [config.overlap, false].map(|overlap| Config { overlap, ..config }).into(),
+    |_, config| {
+        [true, false].map(|split| Config { split: config.split.and(Some(split)), ..config }).into()
+    },
+    Space::widths,
+    Space::algorithms,
+    Space::protocols,
+    Space::flights,
+    Space::relay_lengths,
+    Space::cache_policies,
+];
+
+impl Config {
+    /// The configurations that compile to different code, with the untuned one first. Each has
+    /// the default `blocks`, which a launch can change freely.
+    pub fn space(
+        kernel: &Kernel,
+        target: &Target,
+        fixed: &Choices,
+    ) -> Result<Vec<Self>, ConfigError> {
+        let untuned = Self::untuned(kernel, target, fixed)?;
+        let space = Space { traits: Traits::of(kernel), thread_choices: target.thread_choices };
+        let all = VARIATIONS.iter().fold(space.sizes(untuned), |all, vary| {
+            all.into_iter().flat_map(|config| vary(&space, config)).collect()
+        });
+        let mut distinct = vec![untuned];
+        for mut config in all {
+            // Barriers are hidden by other blocks, and polls are not.
+            config.lean = config.lean.and(Some(config.protocol == Some(Protocol::Staged)));
+            config.apply(fixed, target)?;
+            if !distinct.contains(&config) {
+                distinct.push(config);
+            }
+        }
+        Ok(distinct)
+    }
+}
+
+struct Space {
+    traits: Traits,
+    thread_choices: &'static [u32],
+}
+
+fn and_if(config: Config, matters: bool, other: Config) -> Vec<Config> {
+    [config].into_iter().chain(matters.then_some(other)).collect()
+}
+
+impl Space {
+    /// The vectors of a tile that each thread holds.
+    fn held(&self, config: Config) -> u64 {
+        u64::from(config.block / self.traits.vector)
+            .max(self.traits.fixed_vectors)
+            .div_ceil(config.threads.into())
+    }
+
+    /// What is left with the sender needs no registers, and has a fence to spread over a long tile.
+    fn is_long_and_staged(&self, config: Config) -> bool {
+        let long = self.held(config) >= 4 || config.block >= MAX_VECTORS * self.traits.vector;
+        long && config.protocol == Some(Protocol::Staged)
+    }
+
+    fn sizes(&self, untuned: Config) -> Vec<Config> {
+        let mut all = vec![];
+        for &threads in self.thread_choices {
+            // Where the source fixes a tile's size, few threads would each hold too much of it.
+            if self.traits.fixed_vectors <= u64::from(8 * threads) || threads == untuned.threads {
+                let vectors = [threads, 2 * threads, 4 * threads]
+                    .into_iter()
+                    .filter(|&vectors| vectors <= MAX_VECTORS);
+                all.extend(vectors.map(|vectors| Config {
+                    block: vectors * self.traits.vector,
+                    threads,
+                    ..untuned
+                }));
+            }
+        }
+        all
+    }
+
+    fn widths(&self, config: Config) -> Vec<Config> {
+        let widths = [8, 16, 32, config.threads].map(|lanes| lanes * self.traits.vector);
+        let with = |width| Config { width: config.width.and(Some(width)), ..config };
+        widths.into_iter().chain([config.block]).map(with).collect()
+    }
+
+    fn algorithms(&self, config: Config) -> Vec<Config> {
+        let with =
+            |&algorithm| Config { algorithm: config.algorithm.and(Some(algorithm)), ..config };
+        Algorithm::VARIANTS.iter().map(with).collect()
+    }
+
+    fn protocols(&self, config: Config) -> Vec<Config> {
+        let with = |&protocol| Config { protocol: Some(protocol), ..config };
+        self.traits.protocols.iter().map(with).chain([config]).collect()
+    }
+
+    fn flights(&self, config: Config) -> Vec<Config> {
+        let streams = self.traits.streams;
+        let matters = streams > 1 && self.held(config) * streams > FEW_LOADS.into();
+        and_if(config, matters, Config { loads: FEW_LOADS, ..config })
+    }
+
+    fn relay_lengths(&self, config: Config) -> Vec<Config> {
+        let relays = config.relays() && config.threads >= self.thread_choices[0] / 2;
+        and_if(
+            config,
+            relays && self.is_long_and_staged(config),
+            Config { block: 2 * config.block, ..config },
+        )
+    }
+
+    fn cache_policies(&self, config: Config) -> Vec<Config> {
+        let matters = self.is_long_and_staged(config) && !config.overlap;
+        and_if(config, matters, Config { streaming: Some(true), ..config })
+    }
+}

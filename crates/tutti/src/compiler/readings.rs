@@ -1,0 +1,84 @@
+//! A kernel under each value of its tunables.
+
+use crate::{Error, Kernel};
+use tutti_abi::{ScalarRole, Signature};
+use tutti_bundle::Settings;
+use tutti_ir::{Config, Verified};
+
+/// The most combinations of a kernel's tunables.
+const MAX_READINGS: usize = 256;
+
+const MAX_TUNABLES: usize = 32;
+
+/// The kernel under one value of each of its tunables.
+pub struct Reading {
+    pub tunables: Settings,
+    pub kernel: Verified,
+}
+
+impl Reading {
+    /// All that decides a variant's code.
+    pub fn choices(&self, config: &Config) -> Settings {
+        config
+            .choices()
+            .into_iter()
+            .filter(|(name, _)| name != "blocks")
+            .chain(self.tunables.clone())
+            .collect()
+    }
+}
+
+/// Builds the kernel under every value of each tunable that `settings` leaves open. Values under
+/// which it does not build are left out, unless they are the defaults.
+pub fn read(
+    kernel: &Kernel,
+    world: u32,
+    settings: &Settings,
+    readings: &mut Vec<Reading>,
+) -> Result<(), Error> {
+    let built = match kernel.build(world, settings) {
+        Err(_) if !readings.is_empty() => return Ok(()),
+        built => built?,
+    };
+    let open = built.tunables.iter().filter(|tunable| !settings.contains_key(&tunable.name));
+    let combinations =
+        open.fold(1, |product: usize, tunable| product.saturating_mul(tunable.options.len()));
+    if readings.len().saturating_add(combinations) > MAX_READINGS {
+        return Err(Error::new(
+            "limit",
+            format!("the tunables have over {MAX_READINGS} combinations; fix some with `--set`"),
+        ));
+    }
+    if built.tunables.len() > MAX_TUNABLES {
+        return Err(Error::new("limit", format!("the kernel has over {MAX_TUNABLES} tunables")));
+    }
+    if let Some(open) = built.tunables.iter().find(|tunable| !settings.contains_key(&tunable.name))
+    {
+        let with = |option: &String| {
+            settings.clone().into_iter().chain([(open.name.clone(), option.clone())]).collect()
+        };
+        return open
+            .options
+            .iter()
+            .try_for_each(|option| read(kernel, world, &with(option), readings));
+    }
+    let tunables = built
+        .tunables
+        .into_iter()
+        .map(|tunable| (tunable.name.clone(), settings[&tunable.name].clone()))
+        .collect();
+    readings.push(Reading { tunables, kernel: built.kernel });
+    Ok(())
+}
+
+/// The parameters, with all that any reading asks of a caller.
+pub fn common_signature(readings: &[Reading]) -> Signature {
+    let mut signature = readings[0].kernel.parameters();
+    for reading in readings {
+        for (common, own) in signature.scalars.iter_mut().zip(&reading.kernel.signature.scalars) {
+            common.agreed |= own.agreed;
+            common.role = own.specialised().map_or(common.role, ScalarRole::Specialised);
+        }
+    }
+    signature
+}
