@@ -182,7 +182,9 @@ impl Vendor for Amdgpu {
                 ops.call(Some("llvm.amdgcn.s.sleep"), &[ops.integer(Ty::I32, 1)], None)
             }
             // This ends the whole wave, whose other threads would only end a little later.
-            Effect::Exit => ops.call(Some("llvm.amdgcn.endpgm"), &[], None),
+            // Told of it, LLVM would nest all that follows in a branch, and keep a mask for each.
+// A wave may pass through a branch that none of its threads takes.
+Effect::Exit => ops.assembly("s_cbranch_execz 1\ns_endpgm", "~{memory}", &[], None),
             _ => unreachable!(
                 "launches do not overlap here, and {op:?} is otherwise the same for every vendor"
             ),

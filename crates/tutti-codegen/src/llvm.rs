@@ -22,8 +22,9 @@ const PIPELINE: &str =
 
 /// Nor may code sink: what lowering computes before a wait is free, and after it is not. And no
 /// tensor is read through AMD's scalar cache, which an acquire does not invalidate.
-const OPTIONS: [&CStr; 4] = [
+const OPTIONS: [&CStr; 5] = [
     c"tutti",
+    c"-cgpp-huge-func=0",
     c"-instcombine-code-sinking=false",
     c"-disable-machine-sink",
     c"-amdgpu-scalarize-global-loads=false",

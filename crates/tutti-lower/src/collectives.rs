@@ -3,6 +3,8 @@
 //! A slot is safe to write again because every step is a handshake: a thread cannot finish one
 //! before each peer that it sends to has finished the step before. `docs/memory-model.md` has the rest.
 
+use std::collections::HashMap;
+
 use tutti_abi::Mailboxes;
 use tutti_ir::{
     Algorithm, Compare, Config, Counter, Extent, Fold, Kernel, Mail, Op, OpKind, Pattern, Protocol,
@@ -19,6 +21,8 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     let (mut body, mut sites) = (std::mem::take(&mut kernel.body), 0);
     body.for_each_region(&mut |region| {
         let mut editor = Editor { kernel, ops: vec![], location: Default::default() };
+        // The collectives of one region are reached equally often, so they count their steps together.
+        let mut steps = HashMap::new();
         for op in std::mem::take(&mut region.ops) {
             let OpKind::Collective(pattern, fold) = op.kind else {
                 editor.ops.push(op);
@@ -29,8 +33,10 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
                 .filter(|&protocol| editor.kernel.can_carry(protocol, &op))
                 .unwrap_or(Protocol::Packets);
             editor.location = op.location;
-            let step = editor
-                .index(OpKind::Step(Counter { number: sites, round: wire(protocol).round() }), &[]);
+            let counter = Counter { number: sites, round: wire(protocol).round() };
+            let step = *steps
+                .entry(counter.round)
+                .or_insert_with(|| editor.index(OpKind::Step(counter), &[]));
             let values = Site { number: sites, protocol, step }.lower(
                 &mut editor,
                 &op,

@@ -21,10 +21,11 @@ use std::collections::{HashMap, HashSet};
 use tutti_abi::{ArgumentLayout, DType, Mailboxes, Size};
 use tutti_ir::thread::{Effect, Program, Reg, Var};
 use tutti_ir::{
-    AxisId, Compare, Config, Kernel, Location, Op, OpKind, Region, Route, Scope, Target, Value,
+    AxisId, Compare, Config, Kernel, Location, Op, OpKind, Route, Scope, Target, Value,
 };
 
 use self::builder::Code;
+use self::mail::counters::{counter_of, last_uses};
 use crate::LowerError;
 use crate::layout::{Layout, Layouts};
 use crate::ranges::enclosing_sizes;
@@ -128,8 +129,7 @@ pub fn run(
         emitter.await_previous_launch();
     }
     emitter.load_protocol_state();
-    emitter.region(&kernel.body)?;
-    emitter.store_step_counters();
+    emitter.body()?;
     let mail::Post { block_bytes, counter_bytes, .. } = emitter.post;
     let mailboxes = (counter_bytes > 0).then_some(Mailboxes { block_bytes, counter_bytes });
     let (registers, variables, body) = emitter.code.finish();
@@ -180,9 +180,19 @@ impl<'a> Emitter<'a> {
         });
     }
 
-    fn region(&mut self, region: &'a Region) -> Result<(), LowerError> {
-        let (mut rest, mut steps) =
-            (&region.ops[..], region.ops.iter().any(|op| matches!(op.kind, OpKind::Step(_))));
+    /// A counter that stayed in a register to the end would slow every loop after its own.
+    fn body(&mut self) -> Result<(), LowerError> {
+        let (ops, mut done) = (&self.kernel.body.ops, 0);
+        for (position, numbers) in last_uses(&self.kernel.body) {
+            self.sequence(&ops[done..=position])?;
+            self.store_step_counters(&numbers);
+            done = position + 1;
+        }
+        self.sequence(&ops[done..])
+    }
+
+    fn sequence(&mut self, mut rest: &'a [Op]) -> Result<(), LowerError> {
+        let mut counters: Vec<u32> = rest.iter().filter_map(counter_of).collect();
         while !rest.is_empty() {
             let ops;
             (ops, rest) = rest.split_at(self.batch_length(rest));
@@ -192,9 +202,7 @@ impl<'a> Emitter<'a> {
             match ops[0].kind {
                 OpKind::Load(_) => {
                     self.loads(ops);
-                    if std::mem::take(&mut steps) {
-                        self.load_step_counters();
-                    }
+                    counters.drain(..).for_each(|number| self.load_step_counter(number));
                 }
                 OpKind::Store(_) => self.stores(ops),
                 _ => self.op(&ops[0])?,

@@ -66,7 +66,7 @@ impl<'a> Emitter<'a> {
             let region = &op.regions[usize::from(!then)];
             if outcome.is_ok() {
                 outcome = emitter
-                    .region(region)
+                    .sequence(&region.ops)
                     .map(|()| emitter.hand_on(&region.yields, &op.results, &vars));
             }
         });
@@ -90,7 +90,7 @@ impl<'a> Emitter<'a> {
                 let again = begin(emitter, body);
                 emitter.take_over(&body.params[indices..], &op.results, &vars);
                 outcome = emitter
-                    .region(body)
+                    .sequence(&body.ops)
                     .map(|()| emitter.hand_on(&body.yields, &op.results, &vars));
                 again
             });

@@ -1,6 +1,6 @@
 //! Sends and takes.
 
-mod counters;
+pub mod counters;
 mod fold;
 mod shares;
 mod slots;
@@ -12,6 +12,7 @@ use tutti_abi::state::FaultKind;
 use tutti_ir::thread::{Effect, Pure, Reg, Sign, Ty, Var};
 use tutti_ir::{Compare, Counter, Fold, Mail, Op, OpKind, Route, Value};
 
+use self::counters::Count;
 use super::Emitter;
 use crate::layout::Layout;
 use crate::protocols::wire;
@@ -22,19 +23,11 @@ const POLL_REGISTERS: u32 = 64;
 #[derive(Default)]
 pub struct Post {
     counters: BTreeMap<u32, Count>,
-    /// Whether the counters have been loaded, and whether the rank had failed by then.
-    state: Option<[Var; 2]>,
+
     mailboxes: BTreeMap<u32, Mailbox>,
     pub counter_bytes: u32,
     /// The length of a block's row so far.
     pub block_bytes: u64,
-}
-
-#[derive(Clone, Copy)]
-struct Count {
-    count: Var,
-    /// Whether this launch has taken a step.
-    stepped: Var,
 }
 
 #[derive(Clone)]
@@ -70,8 +63,8 @@ impl Emitter<'_> {
     pub fn prepare_mail(&mut self) {
         for op in self.kernel.body.walk() {
             if let OpKind::Step(Counter { number, .. }) = op.kind {
-                let (count, stepped) = (self.zeroed(Ty::I32), self.zeroed(Ty::I1));
-                self.post.counters.insert(number, Count { count, stepped });
+                let count = self.new_count();
+                self.post.counters.insert(number, count);
                 self.post.counter_bytes = self.post.counter_bytes.max(4 * number + 4);
             }
         }
@@ -81,7 +74,7 @@ impl Emitter<'_> {
                 if let OpKind::Send(mail) = op.kind { Some((op, mail)) } else { None }
             });
         let Some((op, mail)) = first else { return };
-        self.post.state = Some([Ty::I1, Ty::I32].map(|ty| self.zeroed(ty)));
+
         self.own_row();
         if mail.route == Route::All {
             let cell = self.mailbox(mail, &op.operands[1..]).cells[0];
