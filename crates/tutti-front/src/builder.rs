@@ -10,8 +10,8 @@ use crate::limits::Spent;
 use crate::value::Val;
 use crate::{Bindings, Built, Definition, Tunable};
 
-/// What looking for an operation in one draft is worth in [work](Front::spend).
-const LOOKUP_WORK: usize = 4;
+/// What looking for an operation is worth in [work](Front::spend).
+const LOOKUP_WORK: usize = 24;
 
 /// Ends the current statement. It is empty if the cause has been reported before.
 pub struct Stop(pub Option<Box<Diagnostic>>);
@@ -100,6 +100,7 @@ impl<'a> Front<'a> {
     pub fn finish(mut self) -> Result<Built, Vec<Diagnostic>> {
         self.kernel.body.ops = std::mem::take(&mut self.drafts[0].ops);
         self.kernel.remove_unused();
+        self.check_collectives();
         self.check_uniformity();
         if !self.diagnostics.is_empty() {
             self.diagnostics.sort_by_key(|diagnostic| diagnostic.span);
@@ -214,7 +215,7 @@ impl<'a> Front<'a> {
     }
 
     pub fn pure(&mut self, kind: OpKind, operands: &[Value], ty: Type) -> Value {
-        self.spend(LOOKUP_WORK * self.drafts.len());
+        self.spend(LOOKUP_WORK + self.drafts.len());
         let key = (kind, operands.to_vec(), ty);
         if let Some(&value) = self.drafts.iter().find_map(|draft| draft.known.get(&key)) {
             return value;

@@ -78,6 +78,8 @@ pub struct Emitter<'a> {
     post: mail::Post,
     /// The reductions that leave each thread its own part, for their loop to combine at its end.
     deferred: HashSet<Value>,
+    /// For each change of layout so far, the registers that it renames if that is all it does.
+    renamings: HashMap<(Layout, Layout), Option<Vec<usize>>>,
     shared_bytes: u32,
     location: Location,
 }
@@ -121,6 +123,7 @@ pub fn run(
         counters: HashMap::new(),
         post: mail::Post::default(),
         deferred: HashSet::new(),
+        renamings: HashMap::new(),
         shared_bytes: 0,
         location: Location::default(),
     };

@@ -1,8 +1,7 @@
 //! Appending instructions. Equal pure operations are one register, and trivial ones fold, so that
 //! callers can write the general case and pay only for what a kernel has.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use tutti_ir::Compare;
 use tutti_ir::thread::{Effect, Inst, Memory, Pure, Reg, Sign, Ty, Var};
 
@@ -12,7 +11,7 @@ use super::Emitter;
 #[derive(Default)]
 struct List {
     insts: Vec<Inst>,
-    known: HashMap<(Pure, Vec<Reg>, Ty), Reg>,
+    known: FxHashMap<(Pure, [Option<Reg>; 3], Ty), Reg>,
 }
 
 pub struct Code {
@@ -20,9 +19,9 @@ pub struct Code {
     variables: Vec<Ty>,
     /// The open lists, outermost first.
     lists: Vec<List>,
-    constants: HashMap<Reg, u64>,
+    constants: FxHashMap<Reg, u64>,
     /// For each register that was cut out of a word: that word, and the bit at which it starts.
-    pub cuts: HashMap<Reg, (Reg, u32)>,
+    pub cuts: FxHashMap<Reg, (Reg, u32)>,
 }
 
 impl Code {
@@ -31,8 +30,8 @@ impl Code {
             registers: vec![],
             variables: vec![],
             lists: vec![List::default()],
-            constants: HashMap::new(),
-            cuts: HashMap::new(),
+            constants: FxHashMap::default(),
+            cuts: FxHashMap::default(),
         }
     }
 
@@ -71,7 +70,7 @@ impl Emitter<'_> {
         if let Some(folded) = self.fold(op, args, ty) {
             return folded;
         }
-        let key = (op, args.to_vec(), ty);
+        let key = (op, [0, 1, 2].map(|index| args.get(index).copied()), ty);
         if let Some(&known) = self.code.lists.iter().find_map(|list| list.known.get(&key)) {
             return known;
         }

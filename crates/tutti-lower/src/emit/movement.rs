@@ -44,8 +44,9 @@ impl Emitter<'_> {
         if tile.layout.is_like(to) {
             return tile.regs;
         }
-        match renaming(&tile.layout, to, self.layouts.threads) {
-            Some(sources) => sources.into_iter().map(|source| tile.regs[source]).collect(),
+        let known = self.renamings.entry((tile.layout.clone(), to.clone()));
+        match known.or_insert_with(|| renaming(&tile.layout, to, self.layouts.threads)) {
+            Some(sources) => sources.iter().map(|&source| tile.regs[source]).collect(),
             None => self.through_shared(&tile, to),
         }
     }

@@ -14,6 +14,9 @@ const TYPICAL_LENGTH: i128 = 4096;
 /// An untuned plan keeps a variant until the model has one that is this many times faster.
 const WORTH_A_VARIANT: f64 = 1.15;
 
+/// Modelling a kernel of more values takes longer than finding out whether it is beyond a limit.
+const LONG_KERNEL: usize = 2000;
+
 /// The choices from each message size up.
 type Ranges = Vec<(u64, Settings)>;
 
@@ -61,6 +64,9 @@ impl Compiler {
         let (candidates, signature) = (self.untuned_candidates()?, &self.signature);
         let (model, mut picks) = (self.model(topology), vec![(0, 0)]);
         if candidates.len() > 1 {
+            if self.readings[0].kernel.types.len() > LONG_KERNEL {
+                self.lower_resolved(0, &candidates[0])?;
+            }
             let profiles: Vec<_> = candidates
                 .par_iter()
                 .map(|config| tutti_lower::profile(&self.readings[0].kernel, config))

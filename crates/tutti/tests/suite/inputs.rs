@@ -120,6 +120,7 @@ fn limits() {
         (kernel(many(200, &|n| format!("    v{n} = symm(f32, 1)\n"))), "over 128 tensors"),
         (kernel("    v = zeros([1 for i in range(4000)], f32)\n".into()), "has 4000 axes"),
         (kernel(format!("    v = out[0{}]\n", ", None".repeat(17))), "has 17 axes"),
+        (kernel(many(300, &|_| "    all_reduce(out[0])\n".into())), "over 256 collectives"),
         (unrolled("b = long"), "over 8000000 values"),
         (unrolled("b = sum(q for q in range(1))"), "over 8000000 values"),
         (unrolled("b = (1.0 * rank) ** 64"), "over 8000000 values"),

@@ -17,6 +17,8 @@ use tutti_syntax::Source;
 use crate::harness::{Folder, Suite, files};
 
 const CASES: usize = 1000;
+/// Where an accepted one goes on to LLVM.
+const COMPILED_CASES: usize = 100;
 const ODD_WORDS: [&str; 14] = [
     "0",
     "1",
@@ -35,8 +37,18 @@ const ODD_WORDS: [&str; 14] = [
 ];
 
 pub fn register(suite: &mut Suite) {
-    suite.test("mutation::sources", || try_mutants(&sources(), read_source));
-    suite.test("mutation::ir", || try_mutants(&ir(), read_ir));
+    suite.test("mutation::sources", || try_mutants(CASES, &sources(), read_source));
+    suite.test("mutation::ir", || try_mutants(CASES, &ir(), read_ir));
+    suite.test("mutation::compiled_sources", || {
+        try_mutants(COMPILED_CASES, &sources(), |text, random| {
+            compile("k.tutti", text, build(text), random)
+        })
+    });
+    suite.test("mutation::compiled_ir", || {
+        try_mutants(COMPILED_CASES, &ir(), |text, random| {
+            compile("k.ir", text, verified(text), random)
+        })
+    });
     suite.test("mutation::bundles", bundles);
     suite.test("mutation::tables", tables);
 }
@@ -84,7 +96,7 @@ fn mutant(seeds: &[String], random: &mut Rng) -> String {
 }
 
 /// `read` tells whether it has accepted a text.
-fn try_mutants(seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Send) {
+fn try_mutants(cases: usize, seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Send) {
     let long = std::env::var("TUTTI_MUTATE_SECONDS")
         .ok()
         .map(|text| Duration::from_secs(text.parse().unwrap()));
@@ -92,7 +104,7 @@ fn try_mutants(seeds: &[String], read: impl Fn(&str, &mut Rng) -> bool + Send) {
     let run = move || {
         let (mut random, start) = (long.map_or(Rng::with_seed(0), |_| Rng::new()), Instant::now());
         let (mut tried, mut accepted) = (0, 0);
-        while long.map_or(tried < CASES, |long| start.elapsed() < long) {
+        while long.map_or(tried < cases, |long| start.elapsed() < long) {
             let text = mutant(seeds, &mut random);
             started.send(text.clone()).unwrap();
             let outcome = catch_unwind(AssertUnwindSafe(|| read(&text, &mut random)));
@@ -180,9 +192,41 @@ fn ir() -> Vec<String> {
     sources().iter().filter_map(|text| build(text)).flat_map(both).collect()
 }
 
+fn verified(text: &str) -> Option<Verified> {
+    Verified::new(tutti_ir::text::parse(text).ok()?).ok()
+}
+
 fn read_ir(text: &str, random: &mut Rng) -> bool {
-    let kernel = tutti_ir::text::parse(text).ok().and_then(|kernel| Verified::new(kernel).ok());
-    kernel.map(|kernel| lower(kernel, random)).is_some()
+    verified(text).map(|kernel| lower(kernel, random)).is_some()
+}
+
+/// If `text` makes a kernel, the command must compile it for any target or say what is wrong with it.
+fn compile(file: &str, text: &str, kernel: Option<Verified>, random: &mut Rng) -> bool {
+    let Some(kernel) = kernel else { return false };
+    let (folder, target) = (Folder::new(), random.choice(Target::ALL).unwrap());
+    let config = random.choice(Config::space(&kernel, target, &Settings::new()).unwrap()).unwrap();
+    let mut settings = config.choices();
+    settings.extend(
+        kernel
+            .signature
+            .scalars
+            .iter()
+            .filter_map(|scalar| Some((scalar.name.clone(), scalar.specialised()?.to_string()))),
+    );
+    let sets: String =
+        settings.iter().map(|(name, value)| format!(" --set {name}={value}")).collect();
+    let arguments = format!(
+        "compile {} --target {} --world {} --no-check -o bundle{sets}",
+        folder.write(file, text),
+        target.name,
+        kernel.world
+    );
+    let output = folder.tutti(&arguments);
+    let refused = matches!(output.code, Some(1 | 2))
+        && output.stderr.starts_with("error[")
+        && !output.stderr.contains("a fault in Tutti");
+    assert!(output.code == Some(0) || refused, "tutti {arguments}\n{output:#?}");
+    !refused
 }
 
 /// With the checksum that fits it, so that the damage gets further.
@@ -201,7 +245,7 @@ fn bundles() {
         folder.read(&format!("{kernel}/{MANIFEST}"))
     };
     let kernels = ["all_gather", "ring_shift", "broadcast"];
-    try_mutants(&kernels.map(manifest), |text, random| {
+    try_mutants(CASES, &kernels.map(manifest), |text, random| {
         let file = |path: &Path| match path.to_str() {
             Some(MANIFEST) => Ok(sealed(text).into_bytes()),
             Some("source.tutti") => Err(std::io::ErrorKind::NotFound.into()),
@@ -240,7 +284,7 @@ fn tables() {
         (point["microseconds"], point["families"]) =
             (1.5.into(), serde_json::json!({ "staged": 2.5 }));
     }
-    try_mutants(&[format!("{table:#}")], |text, _| {
+    try_mutants(CASES, &[format!("{table:#}")], |text, _| {
         let Ok(table) = Table::read(&folder.path(folder.write("mutant", sealed(text)))) else {
             return false;
         };
