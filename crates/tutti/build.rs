@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../dsl-examples");
+    let folder = Path::new(&env::var_os("CARGO_MANIFEST_DIR").unwrap_or_default())
+        .join("../../dsl-examples");
     println!("cargo:rerun-if-changed={}", folder.display());
     let mut paths =
         fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;

@@ -72,31 +72,9 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
     let toolchain = Toolchain::ensure(llvm)?;
     match task {
         Task::Setup => toolchain.with_hip_for_tests().and(toolchain::ptxas()).map(drop),
-        Task::Demo => demo::run(&toolchain),
-        Task::Test { filter } => {
-            let toolchain = toolchain.with_hip_for_tests()?;
-            let mut cargo = toolchain.cargo(&["test", "--workspace", "--exclude", "xtask"]);
-            shell::run(
-                cargo
-                    .args(&filter)
-                    .env("PTXAS", toolchain::ptxas()?)
-                    .env("LLVM_BIN", toolchain.tools()),
-            )?;
-            // A filter picks Python's tests only if it starts with `python`.
-            match filter.as_deref().map_or(Some(""), |filter| filter.strip_prefix("python")) {
-                Some(rest) => Python::with("test")?.test(
-                    &toolchain,
-                    Some(rest.trim_start_matches(':')).filter(|rest| !rest.is_empty()),
-                ),
-                None => Ok(()),
-            }
-        }
-        Task::Lint => {
-            let mut clippy =
-                toolchain.with_hip_for_tests()?.cargo(&["clippy", "--workspace", "--all-targets"]);
-            shell::run(clippy.args(["--", "-D", "warnings"]))?;
-            Python::with("test")?.lint()
-        }
+        Task::Demo => demo::run(&toolchain.release_binary()?),
+        Task::Test { filter } => test(&toolchain.with_hip_for_tests()?, filter.as_deref()),
+        Task::Lint => lint(&toolchain.with_hip_for_tests()?),
         Task::CheckTime => check_time::run(&toolchain),
         Task::Dist(Export { hip }) => package::dist(&toolchain.for_export(hip)?),
         Task::Wheel(Export { hip }) => {
@@ -106,4 +84,28 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
         Task::Nccl(nccl) => nccl.build(toolchain).map(drop),
         Task::Gpu(Export { hip }) => package::gpu(&toolchain.for_export(hip)?),
     }
+}
+
+fn test(toolchain: &Toolchain, filter: Option<&str>) -> Result<()> {
+    let mut cargo = toolchain.cargo(&["test", "--workspace", "--exclude", "xtask"]);
+    shell::run(
+        cargo.args(filter).env("PTXAS", toolchain::ptxas()?).env("LLVM_BIN", toolchain.tools()),
+    )?;
+    if filter.is_none() {
+        demo::run(&toolchain.build(&["build", "--workspace", "--exclude", "xtask"], "tutti")?)?;
+    }
+    // A filter picks Python's tests only if it starts with `python`.
+    let Some(rest) = filter.map_or(Some(""), |filter| filter.strip_prefix("python")) else {
+        return Ok(());
+    };
+    Python::with("test")?
+        .test(toolchain, Some(rest.trim_start_matches(':')).filter(|rest| !rest.is_empty()))
+}
+
+fn lint(toolchain: &Toolchain) -> Result<()> {
+    // Python's tools download while clippy works.
+    let python = std::thread::spawn(|| Python::with("test")?.lint());
+    let mut clippy = toolchain.cargo(&["clippy", "--workspace", "--all-targets"]);
+    let rust = shell::run(clippy.args(["--", "-D", "warnings"]));
+    rust.and(python.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
 }

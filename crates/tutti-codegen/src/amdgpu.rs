@@ -183,8 +183,8 @@ impl Vendor for Amdgpu {
             }
             // This ends the whole wave, whose other threads would only end a little later.
             // Told of it, LLVM would nest all that follows in a branch, and keep a mask for each.
-// A wave may pass through a branch that none of its threads takes.
-Effect::Exit => ops.assembly("s_cbranch_execz 1\ns_endpgm", "~{memory}", &[], None),
+            // A wave may pass through a branch that none of its threads takes.
+            Effect::Exit => ops.assembly("s_cbranch_execz 1\ns_endpgm", "~{memory}", &[], None),
             _ => unreachable!(
                 "launches do not overlap here, and {op:?} is otherwise the same for every vendor"
             ),

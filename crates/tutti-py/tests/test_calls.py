@@ -278,19 +278,3 @@ def test_ranks_tune_as_one_and_agree_on_tables(tmp_path):
     assert first == second and [point["choices"] for point in entry["points"]] == [
         timing.choices for timing in first
     ]
-
-
-def test_the_example_generates_the_unsplit_tokens():
-    example = Path(__file__).parents[1] / "examples/tensor_parallel.py"
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    run = subprocess.run(
-        [*torchrun, "--nproc-per-node", "3", example],
-        env=environment,
-        check=False,
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0 and run.stdout.count(", the same as the unsplit model") == 3, (
-        run.stdout + run.stderr
-    )

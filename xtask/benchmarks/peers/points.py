@@ -56,3 +56,7 @@ def read_results(path: Path) -> list[Result]:
     """Where a point was measured again, the latest result."""
     results = [Result(**json.loads(line)) for line in path.read_text().splitlines()]
     return list({(r.processes, r.world, r.case, r.bytes, r.contender, r.swept): r for r in results}.values())
+
+
+def is_ours(contender: str) -> bool:
+    return contender.startswith("Tutti")

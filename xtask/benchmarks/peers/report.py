@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from .points import CASES, HIDDEN, KIB, LARGEST, MIB, Result
+from .points import CASES, HIDDEN, KIB, LARGEST, MIB, Result, is_ours
 
 TITLES = {
     "ordinary": "All-reduce of ordinary memory",
@@ -29,7 +29,7 @@ def grouped(results: list[Result]) -> dict[tuple[bool, str], dict[int, Times]]:
 
 
 def is_peer(contender: str) -> bool:
-    return contender != "copy" and not contender.startswith("Tutti")
+    return contender != "copy" and not is_ours(contender)
 
 
 def speedups(times: Times, ours: str, swept: bool) -> dict[int, float]:
@@ -88,9 +88,7 @@ def table(case: str, worlds: dict[int, Times]) -> Iterator[str]:
     yield row("Ranks", "Tokens" if case in HIDDEN else "Bytes", *(label(case, size) for size in sizes))
     yield "|---" * (len(sizes) + 2) + "|"
     for world, times in worlds.items():
-        names = sorted(
-            {name for name, _ in times}, key=lambda name: (not name.startswith("Tutti"), name.lower())
-        )
+        names = sorted({name for name, _ in times}, key=lambda name: (not is_ours(name), name.lower()))
         for place, name in enumerate(names):
             columns = [
                 times.get((name, swept), {}) for swept in ((False, True) if is_peer(name) else (True,))

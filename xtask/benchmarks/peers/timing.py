@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from .points import Point
+from .points import Point, is_ours
 from .ranks import Ranks
 from .tensors import Tensors
 
@@ -52,7 +52,7 @@ class Entry:
 
     @property
     def is_ours(self) -> bool:
-        return self.contender.startswith("Tutti")
+        return is_ours(self.contender)
 
 
 class Graphs:

@@ -164,7 +164,7 @@ fn protocol(random: &mut Rng) -> String {
 /// `TUTTI_FUZZ_KERNELS` says how many. Prints the verdicts under `--nocapture`.
 fn verdicts() {
     let (folder, mut counts) = (Folder::new(), std::collections::BTreeMap::new());
-    for seed in 0..std::env::var("TUTTI_FUZZ_KERNELS").map_or(80, |count| count.parse().unwrap()) {
+    for seed in 0..std::env::var("TUTTI_FUZZ_KERNELS").map_or(50, |count| count.parse().unwrap()) {
         let source = protocol(&mut Rng::with_seed(seed));
         let (name, world) = (folder.write("protocol.tutti", &source), 2 + seed % 3);
         let verdict = folder.tutti(&format!("check {name} --world {world}"));

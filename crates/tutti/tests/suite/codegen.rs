@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Folder, Output, Suite, compile, files, stem};
+use crate::harness::{Folder, Output, Suite, compile, files, is_thorough, stem};
 
 pub fn register(suite: &mut Suite) {
     for kind in ["amdgcn", "errors", "ir", "ptx", "races"] {
@@ -15,9 +15,16 @@ pub fn register(suite: &mut Suite) {
         suite.test(&format!("codegen::library::{kernel}"), move || {
             // Eight ranks' rows of 7168 can outgrow a block's registers, which `docs/performance.md` notes.
             let settings = crate::library::settings(&kernel).replace(",7168", "");
-            for program in
-                compile(&kernel, &format!("--target sm_80,sm_90,sm_100 --world 2,8 {}", settings))
-            {
+            // Unless all are asked for, the other targets take turns beside sm_90.
+            let other = ["sm_80", "sm_100"][kernel.len() % 2];
+            let lists = match is_thorough() {
+                true => vec![("sm_80,sm_90,sm_100", "2,8")],
+                false => vec![("sm_90", "2,8"), (other, "8")],
+            };
+            let programs = |(targets, worlds)| {
+                compile(&kernel, &format!("--target {targets} --world {worlds} {settings}"))
+            };
+            for program in lists.into_iter().flat_map(programs) {
                 program
                     .variants
                     .iter()

@@ -253,7 +253,7 @@ fn tails(device: Device, choices: &str) {
         let mut ranks = device.ranks_with(world, |options| options.shuffle = None);
         let kernel = ranks.group.load(&program).unwrap();
         // An empty batch comes between two others, and is passed null pointers.
-        for count in [1, 7, 127, 129, 8 * 4096, 0, 8 * 4096, 1_048_584] {
+        for count in [1, 7, 127, 129, 8 * 4096, 0, 8 * 4096, scaled(device, 1_048_584, 131_080)] {
             assert_sums(
                 &mut ranks,
                 &kernel,

@@ -18,11 +18,7 @@ pub fn register(suite: &mut Suite) {
     }
     for path in files("docs").into_iter().chain([root().join("README.md")]) {
         let page = std::fs::read_to_string(&path).unwrap();
-        for text in page
-            .split("```python\n")
-            .skip(1)
-            .map(|block| block.split("```").next().unwrap().to_string())
-        {
+        for text in page.split("```python\n").skip(1).map(example) {
             let kernel = text
                 .split("@kernel\ndef ")
                 .nth(1)
@@ -33,6 +29,13 @@ pub fn register(suite: &mut Suite) {
             });
         }
     }
+}
+
+/// The block that `rest` starts with, and any directives in a comment straight after it.
+fn example(rest: &str) -> String {
+    let (code, after) = rest.split_once("```").unwrap();
+    let hidden = after.strip_prefix("\n<!--").and_then(|comment| comment.split("-->").next());
+    [code, hidden.unwrap_or_default()].concat()
 }
 
 fn directives<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = &'a str> {

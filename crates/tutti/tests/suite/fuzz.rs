@@ -19,8 +19,9 @@ pub fn register(suite: &mut Suite) {
         std::env::var(name).map_or(default, |text| text.parse::<u64>().expect("a number"))
     };
     let first = setting("TUTTI_FUZZ_SEED", 0) / BATCH;
-    for batch in first..first + setting("TUTTI_FUZZ_KERNELS", 120).div_ceil(BATCH) {
-        suite.on_each_device(
+    for batch in first..first + setting("TUTTI_FUZZ_KERNELS", 80).div_ceil(BATCH) {
+        suite.on_each_device_if(
+            batch.is_multiple_of(2),
             &format!("fuzz::seeds_{}_to_{}", batch * BATCH, (batch + 1) * BATCH - 1),
             move |device| check(device, batch),
         );

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use tutti_bundle::Program;
 
-use crate::harness::{Device, Suite, compile, files, stem};
+use crate::harness::{Device, Suite, compile, files, is_thorough, stem};
 use crate::numbers::{Tensor, bits};
 
 const WORLDS: [u32; 6] = [1, 2, 3, 4, 6, 8];
@@ -109,13 +109,35 @@ pub fn register(suite: &mut Suite) {
     }
 }
 
-fn check(device: Device, (kernel, choices, lists, reference): Entry, world: u32) {
-    let compiled = |choice: &&str| {
+/// Each choice with the lists that it is compiled for. The CPU takes a sample: on three ranks every
+/// choice, on other worlds a third of them, and two of the rows' lengths each.
+fn sample(
+    device: Device,
+    (_, choices, lists, _): Entry,
+    world: u32,
+) -> Vec<(&'static str, &'static str)> {
+    if device == Device::Gpu || is_thorough() {
+        return choices.iter().map(|&choice| (choice, lists)).collect();
+    }
+    let turn = WORLDS.iter().position(|&other| other == world).unwrap();
+    let taken = |(index, _): &(usize, _)| world == 3 || choices.len() < 3 || index % 3 == turn % 3;
+    let halves = if lists == ROWS { ["--set H=17,4096", "--set H=2880,7168"] } else { [lists; 2] };
+    choices
+        .iter()
+        .enumerate()
+        .filter(taken)
+        .map(|(index, &choice)| (choice, halves[(index + turn) % 2]))
+        .collect()
+}
+
+fn check(device: Device, entry @ (kernel, .., reference): Entry, world: u32) {
+    let compiled = |(choice, lists): (&str, &str)| {
         let sets: String =
             choice.split_whitespace().map(|choice| format!(" --set {choice}")).collect();
         compile(kernel, &format!("--target {} --world {world} {lists}{sets}", device.target()))
     };
-    let programs: Vec<Program> = choices.par_iter().flat_map(compiled).collect();
+    let programs: Vec<Program> =
+        sample(device, entry, world).into_par_iter().flat_map(compiled).collect();
     let cases = HIDDEN.map(|hidden| (hidden, reference(world, hidden)));
     let mut ranks = device.ranks(world);
     for loaded in ranks.load_all(&programs) {

@@ -1,21 +1,27 @@
 //! `tutti run` on files, against sums made here.
 
-use crate::harness::{Device, Folder, Suite};
+use crate::harness::{Device, Folder, Suite, is_thorough};
 use crate::numbers::{Tensor, open, save};
 
 /// Written by `safetensors.numpy.save_file` in Python: `x`, bf16, four ranks of 129.
 const FROM_PYTHON: &[u8] = include_bytes!("../fixtures/from_python.safetensors");
 
 pub fn register(suite: &mut Suite) {
-    for dtype in ["bf16", "f16", "f32", "i32"] {
+    for (turn, dtype) in (0..).zip(["bf16", "f16", "f32", "i32"]) {
         for world in [1, 2, 3, 5, 8] {
-            suite.on_each_device(&format!("sums::one_shot_{dtype}_world_{world}"), move |device| {
-                for count in [0, 1, 7, 129, 1_000_003] {
-                    let x = Tensor::random(dtype, world, &[count], count as u64);
-                    run(device, "one_shot", &x, "out")
-                        .assert_equals(&x.summed(), &format!("{count} elements"));
-                }
-            });
+            suite.on_each_device_if(
+                world == 3,
+                &format!("sums::one_shot_{dtype}_world_{world}"),
+                move |device| {
+                    // On the CPU, the dtypes take turns at the longest.
+                    let long = device == Device::Gpu || world % 4 == turn || is_thorough();
+                    for count in [0, 1, 7, 129, if long { 1_000_003 } else { 50_003 }] {
+                        let x = Tensor::random(dtype, world, &[count], count as u64);
+                        run(device, "one_shot", &x, "out")
+                            .assert_equals(&x.summed(), &format!("{count} elements"));
+                    }
+                },
+            );
         }
     }
     for world in [1, 3, 16] {
