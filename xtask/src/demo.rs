@@ -19,7 +19,9 @@ pub fn run(tutti: &Path) -> Result<()> {
     let folder = shell::fresh("demo")?;
     eprintln!("\n{}", include_str!("../../dsl-examples/one_shot.tutti").trim_end());
     STEPS.iter().try_for_each(|step| {
-        shell::run(Command::new(tutti).current_dir(&folder).args(step.split(' ')))
+        let mut command = Command::new(tutti);
+        command.current_dir(&folder).env("TUTTI_CACHE", folder.join("cache"));
+        shell::run(command.args(step.split(' ')))
     })?;
     eprintln!(
         "\nThe bundle and the table are in {}, and the command is {}.",

@@ -28,7 +28,21 @@ pub fn dist(toolchain: &Toolchain) -> Result<()> {
     let library = toolchain.build(&["build", "--release", "--package", "tutti-c"], "tutti_c")?;
     copy_executable(toolchain, &library, &folder.join("libtutti_c.so"))?;
     fs::copy(shell::root().join("crates/tutti-c/include/tutti.h"), folder.join("tutti.h"))?;
-    pack(&folder, &["README.md", "docs", "dsl-examples"])
+    // With all that the manual links to.
+    pack(
+        &folder,
+        &[
+            "README.md",
+            "docs",
+            "dsl-examples",
+            "codegen-tests/README.md",
+            "crates/tutti-c/examples",
+            "crates/tutti-c/include",
+            "crates/tutti-py/examples",
+            "crates/tutti-runtime/examples",
+            "xtask/benchmarks",
+        ],
+    )
 }
 
 pub fn gpu(toolchain: &Toolchain) -> Result<()> {

@@ -100,7 +100,7 @@ impl<'a> Front<'a> {
     pub fn finish(mut self) -> Result<Built, Vec<Diagnostic>> {
         self.kernel.body.ops = std::mem::take(&mut self.drafts[0].ops);
         self.kernel.remove_unused();
-        self.check_collectives();
+
         self.check_uniformity();
         if !self.diagnostics.is_empty() {
             self.diagnostics.sort_by_key(|diagnostic| diagnostic.span);

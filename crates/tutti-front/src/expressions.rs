@@ -85,10 +85,7 @@ impl<'a> Front<'a> {
                 self.attribute(&base, name)
             }
             ExprKind::Call { callee, arguments } => self.call(expr.span, callee, arguments, None),
-            ExprKind::Subscript(base, items) => {
-                let base = self.expr(base)?;
-                self.subscript(expr.span, &base, items)
-            }
+            ExprKind::Subscript(base, items) => self.subscript(expr.span, base, items),
             ExprKind::Slice(..) => Err(self.error(
                 Kind::Syntax,
                 "a slice is not a value",

@@ -5,7 +5,7 @@ use tutti_ir::{Extent, Index, OpKind, Place, TensorId, Type, Value};
 use tutti_syntax::ast::{Expr, ExprKind};
 use tutti_syntax::{Kind, Span};
 
-use crate::builder::{Front, Outcome};
+use crate::builder::{Front, Outcome, Stop};
 use crate::promotion::common_shape;
 use crate::value::Val;
 
@@ -37,31 +37,46 @@ fn position(shape: &mut Vec<Extent>, extent: Extent) -> usize {
 }
 
 impl<'a> Front<'a> {
-    pub fn subscript(&mut self, span: Span, base: &Val<'a>, items: &'a [Expr]) -> Outcome<Val<'a>> {
+    pub fn subscript(&mut self, span: Span, base: &'a Expr, items: &'a [Expr]) -> Outcome<Val<'a>> {
+        // A table is not copied for the sake of one item.
+        if let (Some(values), [item]) = (self.named_tuple(base), items) {
+            let index = self.position_in_tuple(values.len(), item)?;
+            return self.named_tuple(base).map(|values| values[index].clone()).ok_or(Stop(None));
+        }
+        let base = &self.expr(base)?;
         match (base, items) {
             (Val::Tensor(..), _) => {
                 self.element(span, base, items).map(|element| self.load(element))
             }
             (Val::Tuple(values), [item]) => {
-                let val = self.expr(item)?;
-                let index = self.constant_integer(&val, "an index")?;
-                let value =
-                    usize::try_from(if index < 0 { index + values.len() as i128 } else { index })
-                        .ok()
-                        .and_then(|index| values.get(index));
-                value.cloned().ok_or_else(|| {
-                    self.error(
-                        Kind::Value,
-                        format!("a tuple of {} has no item {index}", values.len()),
-                        "items count from 0",
-                    )
-                })
+                self.position_in_tuple(values.len(), item).map(|index| values[index].clone())
             }
             (Val::Tile(_) | Val::Run { .. }, _) => self.tile_subscript(span, base, items),
             _ => {
                 Err(self.expected("a tensor, a tile or a tuple", base, "only those can be indexed"))
             }
         }
+    }
+
+    fn named_tuple(&self, expr: &Expr) -> Option<&[Val<'a>]> {
+        let ExprKind::Name(name) = &expr.kind else { return None };
+        match self.scope.get(name.as_str()).or_else(|| self.globals.get(name.as_str()))? {
+            Val::Tuple(values) => Some(values),
+            _ => None,
+        }
+    }
+
+    fn position_in_tuple(&mut self, length: usize, item: &'a Expr) -> Outcome<usize> {
+        let val = self.expr(item)?;
+        let index = self.constant_integer(&val, "an index")?;
+        let position = usize::try_from(if index < 0 { index + length as i128 } else { index });
+        position.ok().filter(|&position| position < length).ok_or_else(|| {
+            self.error(
+                Kind::Value,
+                format!("a tuple of {length} has no item {index}"),
+                "items count from 0",
+            )
+        })
     }
 
     pub fn element(&mut self, span: Span, base: &Val<'a>, exprs: &'a [Expr]) -> Outcome<Element> {

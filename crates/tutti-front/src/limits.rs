@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 
-use tutti_ir::OpKind;
 use tutti_syntax::Kind;
 
 use crate::builder::{Front, Outcome, Scope, Stop};
@@ -21,8 +20,6 @@ const MAX_DEPTH: u32 = 64;
 const MAX_AXES: usize = 16;
 /// Parameters and scratch together.
 const MAX_TENSORS: usize = 128;
-/// Each has its own mailboxes, and the cost model goes through all for each candidate.
-const MAX_COLLECTIVES: usize = 256;
 
 #[derive(Default)]
 pub struct Spent {
@@ -102,21 +99,6 @@ impl<'a> Front<'a> {
             format!("this has {count} axes, over the limit of {MAX_AXES}"),
             "merge neighbouring axes",
         )
-    }
-
-    /// For the finished kernel, since trials emit operations too.
-    pub fn check_collectives(&mut self) {
-        let all = self.kernel.body.walk().filter(|op| matches!(op.kind, OpKind::Collective(..)));
-        let Some(first_beyond) = all.map(|op| self.spans[&op.location]).nth(MAX_COLLECTIVES) else {
-            return;
-        };
-        self.span = first_beyond;
-        let message = format!("the kernel unrolls to over {MAX_COLLECTIVES} collectives");
-        self.report(self.error(
-            Kind::Limit,
-            message,
-            "exchange a tuple of tiles at once, or give a long loop a run-time bound",
-        ));
     }
 
     pub fn allow_another_tensor(&mut self) -> Outcome<()> {

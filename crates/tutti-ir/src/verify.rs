@@ -1,7 +1,7 @@
 //! The verifier. A kernel is well formed when:
 //!
 //! 1. Each value is defined once, before its uses and in a region that encloses them.
-//! 2. Each axis belongs to one loop, and types name it only within that loop. Lengths are in range.
+//! 2. Each axis belongs to one loop, and types name it only within that loop. Shapes are in range.
 //! 3. Each operation has the operands, results and regions that [`OpKind`] gives it, well typed.
 //! 4. Stores go to writable tensors, and remote accesses to symmetric ones.
 //! 5. An outermost tile loop carries no values.

@@ -63,6 +63,7 @@ fn each_rule_rejects_its_example() {
             "%9: i64 = step 4294967295 ()",
             "a step's number or round is out of range",
         ),
+        ("%4: bool =", &format!("%4: bool[{}] =", "1, ".repeat(33)), "a tile has too many axes"),
         ("world 2", "world 17", "the world is out of range"),
     ] {
         let kernel = text::parse(&KERNEL.replace(from, to)).unwrap();

@@ -7,7 +7,7 @@ use tutti_bundle::{Plan, Step};
 use tutti_runtime::{Error, Kernel};
 
 use crate::calls::guarded_call;
-use crate::harness::{Device, Ranks, Suite, compile};
+use crate::harness::{Device, Ranks, Suite, compile, scaled};
 use crate::numbers::{Tensor, bits, is_float};
 
 type Test = fn(Device, &str);
@@ -40,18 +40,11 @@ pub fn register(suite: &mut Suite) {
         }
     }
     suite.on_each_device("collectives::moves_keep_every_bit", moves);
-    suite.on_each_device("collectives::sums_hold_for_any_thread_count", sums);
-    suite.on(Device::Gpu, "collectives::an_overlapped_launch_awaits_its_producer", slow_producer);
     suite.on(Device::Gpu, "collectives::offsets_pass_two_gigabytes", gigabytes);
 }
 
 fn assert_sums(ranks: &mut Ranks, kernel: &Kernel, x: &Tensor, case: &str) {
     guarded_call(ranks, kernel, x, 0).assert_equals(&x.summed(), case);
-}
-
-/// On a GPU this is the full size; the CPU, a thousand times slower, takes less.
-fn scaled(device: Device, full: usize, reduced: usize) -> usize {
-    if device == Device::Gpu { full } else { reduced }
 }
 
 /// Keeps rank 1 busy, and counts its turns so that the loop stays.
@@ -409,98 +402,6 @@ fn absent_rank(device: Device, choices: &str) {
         faults[..2].iter().all(|fault| fault.peer == 2 || choices.contains("two_shot")),
         "{faults:?}"
     );
-}
-
-const SUMS: &str = "
-@kernel
-def sums(x: In[T, M, N], rows: Out[f32, M], columns: Out[f32, N]):
-    for m in tile(M):
-        total = zeros([m], f32)
-        for n in tile(N):
-            total += sum(x[m, n], axis=1)
-        rows[m] = total
-    for n in tile(N):
-        total = zeros([n], f32)
-        for m in tile(M):
-            total += sum(x[m, n], axis=0)
-        columns[n] = total
-";
-
-fn sums(device: Device) {
-    let mut ranks = device.ranks(1);
-    for (threads, width) in
-        [(64, 512), (128, 64), (256, 256), (512, 4096), (1024, 8192), (1024, 256)]
-    {
-        let kernel = ranks.load(
-            SUMS,
-            &format!("--set threads={threads} --set block={} --set width={width}", 8 * threads),
-        );
-        for [m, n] in
-            [[3, 70_001], [scaled(device, 3000, 700), 24], [scaled(device, 130, 35), 1000], [0, 5]]
-        {
-            let x = Tensor::new("bf16", 1, &[m, n], |_, index| {
-                bits("bf16", (index * 7 % 13) as f64 - 5.0)
-            });
-            let rows = Tensor::new("f32", 1, &[m], |_, row| {
-                bits("f32", (0..n).fold(0.0, |sum, column| sum + x.value(0, row * n + column)))
-            });
-            let columns = Tensor::new("f32", 1, &[n], |_, column| {
-                bits("f32", (0..m).fold(0.0, |sum, row| sum + x.value(0, row * n + column)))
-            });
-            let buffers = [&x, &Tensor::poison("f32", 1, &[m]), &Tensor::poison("f32", 1, &[n])]
-                .map(|tensor| ranks.upload(tensor));
-            ranks
-                .group
-                .launch(
-                    &kernel,
-                    &ranks.call(&[("M", m), ("N", n)], buffers.iter().map(|buffer| buffer.view(0))),
-                )
-                .unwrap();
-            for (buffer, expected) in buffers[1..].iter().zip([rows, columns]) {
-                ranks
-                    .read(buffer, 0, &expected)
-                    .assert_equals(&expected, &format!("{threads} threads, {m} x {n}"));
-            }
-        }
-    }
-}
-
-/// It lets its successor start at once, and writes only much later.
-const PRODUCER: &str = "
-@kernel
-def producer(source: In[T, N], residual: Out[T, N], turns: i32):
-    for t in tile(N):
-        delay = t.index
-        for i in range(turns):
-            delay = delay * delay | 1
-        residual[t] = where(delay == 0, 0, source[t])
-";
-
-/// With one rank nothing holds back the overlap of two different kernels.
-fn slow_producer(device: Device) {
-    let mut ranks = device.ranks(1);
-    let producer = ranks.load(PRODUCER, "--set overlap=true");
-    let tensors = [&[8, 4096][..], &[8, 4096], &[4096]]
-        .map(|shape| Tensor::random("bf16", 1, shape, shape.len() as u64));
-    let [x, source, weight] = tensors.each_ref().map(|tensor| ranks.upload(tensor));
-    let [apart, overlapped] = [false, true].map(|overlap| {
-        let fused =
-            ranks.load("all_reduce_rms_norm", &format!("--set H=4096 --set overlap={overlap}"));
-        let [residual, out] = [0, 1].map(|_| ranks.group.allocate(x.bytes(), 0).unwrap());
-        let produce =
-            ranks.call(&[("N", 8 * 4096), ("turns", 20_000)], [source.view(0), residual.view(0)]);
-        let consume =
-            ranks.call(&[("M", 8)], [&x, &residual, &weight, &out].map(|buffer| buffer.view(0)));
-        let recording =
-            ranks.group.record(&[(&producer, &produce), (&fused, &consume)], 3).unwrap();
-        ranks.group.replay(&recording).unwrap();
-        [residual, out].map(|buffer| ranks.read(&buffer, 0, &tensors[0]))
-    });
-    let added = Tensor::new("bf16", 1, &[8, 4096], |_, index| {
-        bits("bf16", tensors[0].value(0, index) + tensors[1].value(0, index))
-    });
-    overlapped[0].assert_equals(&added, "the residual");
-    overlapped[1].assert_equals(&apart[1], "the output");
 }
 
 fn gigabytes(device: Device) {

@@ -14,7 +14,7 @@ use tutti_ir::{Config, Target, Verified};
 use tutti_runtime::{DeviceKind, Group, Options};
 
 pub use self::folder::{Folder, Output, compile, files, root, stem};
-pub use self::ranks::{Device, Ranks};
+pub use self::ranks::{Device, Ranks, scaled};
 
 pub struct Suite {
     trials: Vec<Trial>,

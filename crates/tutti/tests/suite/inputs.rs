@@ -9,6 +9,20 @@ pub fn register(suite: &mut Suite) {
     suite.test("inputs::limits_are_named", limits);
     suite.test("inputs::the_checker_gives_up_on_a_vast_range", vast_ranges);
     suite.test("inputs::deep_loops_compile_and_keep_program_order", deep_loops);
+    suite.test("inputs::a_long_table_can_be_indexed_throughout", || {
+        let (folder, body) = (
+            Folder::new(),
+            "    a = 0\n    for i in range(4000):\n        a += TABLE[i]\n    out[0] = a\n",
+        );
+        folder.write(
+            "k.tutti",
+            format!(
+                "TABLE = [2 * i for i in range(4000)]\n@kernel\ndef k(out: Out[i32, 1]):\n{body}"
+            ),
+        );
+        let ir = folder.succeeds("compile k.tutti --target host --world 1 --emit tile").stdout;
+        assert!(ir.contains("const 15996000"), "{ir}");
+    });
     suite.test("inputs::what_outgrows_the_memory_is_refused", memory);
     suite.test("inputs::the_shell_completes_commands_and_options", || {
         let script = Folder::new().succeeds("completions bash").stdout;
@@ -120,7 +134,6 @@ fn limits() {
         (kernel(many(200, &|n| format!("    v{n} = symm(f32, 1)\n"))), "over 128 tensors"),
         (kernel("    v = zeros([1 for i in range(4000)], f32)\n".into()), "has 4000 axes"),
         (kernel(format!("    v = out[0{}]\n", ", None".repeat(17))), "has 17 axes"),
-        (kernel(many(300, &|_| "    all_reduce(out[0])\n".into())), "over 256 collectives"),
         (unrolled("b = long"), "over 8000000 values"),
         (unrolled("b = sum(q for q in range(1))"), "over 8000000 values"),
         (unrolled("b = (1.0 * rank) ** 64"), "over 8000000 values"),

@@ -22,6 +22,8 @@ mod leaks;
 mod library;
 mod mutation;
 mod numbers;
+mod overlap;
+mod reductions;
 mod relays;
 mod search;
 mod soak;
@@ -63,6 +65,8 @@ fn main() -> std::process::ExitCode {
         library::register,
         examples::register,
         failures::register,
+        overlap::register,
+        reductions::register,
         relays::register,
         search::register,
         soak::register,

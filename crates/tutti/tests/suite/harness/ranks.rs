@@ -151,3 +151,8 @@ impl Ranks {
         )
     }
 }
+
+/// On a GPU this is the full size; the CPU, a thousand times slower, takes less.
+pub fn scaled(device: Device, full: usize, reduced: usize) -> usize {
+    if device == Device::Gpu { full } else { reduced }
+}
