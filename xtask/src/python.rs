@@ -64,6 +64,7 @@ impl Python {
         let mut pytest = self.tool("pytest");
         pytest
             .args(["-p", "no:cacheprovider", "-rs", "--durations=8"])
+            .args(["--numprocesses=2", "--dist=worksteal"])
             .args(filter.iter().flat_map(|filter| ["-k", filter]));
         shell::run(
             pytest
