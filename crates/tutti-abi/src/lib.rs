@@ -1,16 +1,22 @@
-//! What a compiled kernel and the runtime that launches it agree on: element types, signatures,
-//! the order of launch arguments and the layout of a rank's protocol state.
+//! What a compiled kernel and the runtime that launches it agree on: element types and their
+//! arithmetic, signatures, the order of launch arguments and the layout of a rank's protocol state.
 //!
 //! The compiler and the runtime both depend on this crate, and so need not know each other.
 
 mod arguments;
+mod arithmetic;
+mod assertion;
 mod dtype;
+pub mod elementwise;
+pub mod floats;
 mod number;
 mod signature;
 mod size;
 pub mod state;
 
 pub use arguments::{ArgumentLayout, Mailboxes, Resources, TensorWords};
+pub use arithmetic::{Binary, Compare, Unary};
+pub use assertion::{Assertion, Formula, Term};
 pub use dtype::DType;
 pub use number::Number;
 pub use signature::{Access, Scalar, ScalarRole, Signature, SignatureError, Tensor};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use crate::{DType, Number, Size};
+use crate::{Assertion, DType, Number, Size};
 
 /// Whose memory a tensor is, and what the kernel may do with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString)]
@@ -99,6 +99,15 @@ impl Scalar {
         })
     }
 
+    /// Its name and the value of its launch word, as in `N=5`.
+    pub fn show(&self, word: u64) -> String {
+        match self.dtype {
+            DType::F32 => format!("{}={}", self.name, f32::from_bits(word as u32)),
+            dtype if dtype.is_float() => format!("{}={}", self.name, f64::from_bits(word)),
+            dtype => format!("{}={}", self.name, dtype.integer(word)),
+        }
+    }
+
     pub fn is_dimension(&self) -> bool {
         !matches!(self.role, ScalarRole::Parameter(_))
     }
@@ -108,6 +117,8 @@ impl Scalar {
 pub struct Signature {
     pub scalars: Vec<Scalar>,
     pub tensors: Vec<Tensor>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assertions: Vec<Assertion>,
 }
 
 /// Why a call's sizes or scalars do not fit a signature.
@@ -222,6 +233,7 @@ mod tests {
                 tensor("all", Size::binary(SizeOp::Mul, Size::Const(3), Size::Scalar(0))),
                 tensor("own", Size::Scalar(0)),
             ],
+            assertions: vec![],
         }
     }
 

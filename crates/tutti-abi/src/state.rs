@@ -68,6 +68,8 @@ pub enum FaultKind {
     RankOutOfRange,
     /// A peer did not send its part of a collective in time.
     Collective,
+    /// An `assert` failed.
+    Assertion,
 }
 
 /// How host code reaches its scheduler. The entry point is

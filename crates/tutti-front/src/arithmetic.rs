@@ -1,7 +1,7 @@
 //! Operators and elementwise functions.
 
 use tutti_abi::DType;
-use tutti_ir::{Binary, Compare, OpKind, Type, Unary, Value};
+use tutti_ir::{Binary, OpKind, Type, Unary, Value};
 use tutti_syntax::Kind;
 use tutti_syntax::ast::{BinaryOp, UnaryOp};
 
@@ -59,7 +59,7 @@ impl<'a> Front<'a> {
         }))
     }
 
-    fn joined(&self, a: &Val, b: &Val) -> Outcome<Class> {
+    pub fn joined(&self, a: &Val, b: &Val) -> Outcome<Class> {
         self.join(&self.class(a)?, &self.class(b)?)
     }
 
@@ -105,35 +105,14 @@ impl<'a> Front<'a> {
             (_, DType::Bool) => return Err(self.misapplied(name, DType::Bool)),
             _ => {}
         }
+        // Under the other operations, wrapping an operand comes to the same as wrapping the result.
+        if matches!(op, Binary::FloorDiv | Binary::Mod | Binary::Shl | Binary::Shr) {
+            [a, b].into_iter().for_each(|val| self.lint_wrapping(val, class.ty.dtype));
+        }
         let operands = [self.operand(a, &class.ty)?, self.operand(b, &class.ty)?];
         let result =
             self.pure(OpKind::Binary(op), &operands, class.ty.with(class.ty.dtype.computed()));
         Ok(class.wrap(self.convert(result, class.ty.dtype)))
-    }
-
-    /// `maximum` or `minimum`.
-    pub fn extreme(&mut self, op: Binary, a: &Val<'a>, b: &Val<'a>) -> Outcome<Val<'a>> {
-        Ok(match (a, b) {
-            (Val::Int(a), Val::Int(b)) => {
-                Val::Int(*if op == Binary::Max { a.max(b) } else { a.min(b) })
-            }
-            _ if let (Some(a), Some(b)) = (float(a), float(b)) => {
-                let first =
-                    a.is_nan() || (!b.is_nan() && a.total_cmp(&b).is_gt() == (op == Binary::Max));
-                Val::Float(if first { a } else { b })
-            }
-            _ => self.elementwise(op, &op.to_string(), a, b)?,
-        })
-    }
-
-    fn compare(&mut self, op: Compare, a: &Val<'a>, b: &Val<'a>) -> Outcome<Val<'a>> {
-        let class = self.joined(a, b)?;
-        let mut operand = |val| {
-            let value = self.materialise(val, class.ty.dtype)?;
-            self.coerce(&Val::Tile(value), &class.ty.with(class.ty.dtype.computed()))
-        };
-        let operands = [operand(a)?, operand(b)?];
-        Ok(class.wrap(self.pure(OpKind::Compare(op), &operands, class.ty.with(DType::Bool))))
     }
 
     fn power(&mut self, base: &Val<'a>, exponent: &Val<'a>) -> Outcome<Val<'a>> {
@@ -211,6 +190,7 @@ impl<'a> Front<'a> {
             class.weak = false;
             class.ty.dtype = if class.ty.dtype.is_float() { DType::F32 } else { class.ty.dtype };
         }
+        [a, b].into_iter().for_each(|val| self.lint_wrapping(val, class.ty.dtype));
         let operands = [
             self.coerce(condition, &class.ty.with(DType::Bool))?,
             self.coerce(a, &class.ty)?,

@@ -39,6 +39,7 @@ pub struct Mark<'a> {
     axis_names: usize,
     tensors: usize,
     diagnostics: usize,
+    warnings: usize,
     ops: usize,
 }
 
@@ -49,6 +50,7 @@ pub struct Front<'a> {
     pub kernel: Kernel,
     pub tunables: Vec<(Span, Tunable)>,
     pub diagnostics: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
     pub globals: Scope<'a>,
     pub scope: Scope<'a>,
     /// The source being evaluated.
@@ -84,6 +86,7 @@ impl<'a> Front<'a> {
             },
             tunables: vec![],
             diagnostics: vec![],
+            warnings: vec![],
             globals: Scope::new(),
             scope: Scope::new(),
             span: definition.function.name.span,
@@ -107,15 +110,18 @@ impl<'a> Front<'a> {
             return Err(self.diagnostics);
         }
         let tunables = self.tunables.into_iter().map(|(_, tunable)| tunable).collect();
-        Verified::new(self.kernel).map(|kernel| Built { kernel, tunables }).map_err(|error| {
-            let span = self.spans.get(&error.location).copied().unwrap_or_default();
-            vec![Diagnostic::new(
-                Kind::Unsupported,
-                span,
-                error.to_string(),
-                "this is a fault in Tutti; please report it",
-            )]
-        })
+        let warnings = self.warnings;
+        Verified::new(self.kernel).map(|kernel| Built { kernel, tunables, warnings }).map_err(
+            |error| {
+                let span = self.spans.get(&error.location).copied().unwrap_or_default();
+                vec![Diagnostic::new(
+                    Kind::Unsupported,
+                    span,
+                    error.to_string(),
+                    "this is a fault in Tutti; please report it",
+                )]
+            },
+        )
     }
 
     /// An error at the source being evaluated.
@@ -147,6 +153,7 @@ impl<'a> Front<'a> {
             axis_names: self.axis_names.len(),
             tensors: self.kernel.signature.tensors.len(),
             diagnostics: self.diagnostics.len(),
+            warnings: self.warnings.len(),
             ops: self.drafts.last().map_or(0, |draft| draft.ops.len()),
         }
     }
@@ -160,6 +167,7 @@ impl<'a> Front<'a> {
         self.axis_names.truncate(mark.axis_names);
         self.kernel.axes.truncate(mark.axis_names);
         self.kernel.signature.tensors.truncate(mark.tensors);
+        self.warnings.truncate(mark.warnings);
         if !self.exhausted() {
             self.diagnostics.truncate(mark.diagnostics);
         }

@@ -82,7 +82,10 @@ impl<'a> Front<'a> {
         values: &mut Vec<Value>,
     ) -> Outcome<()> {
         match (carrier, val) {
-            (Carrier::Numeric(class), _) => values.push(self.coerce(val, &class.ty)?),
+            (Carrier::Numeric(class), _) => {
+                self.lint_wrapping(val, class.ty.dtype);
+                values.push(self.coerce(val, &class.ty)?)
+            }
             (Carrier::Tuple(carriers), Val::Tuple(items)) => {
                 carriers
                     .iter()

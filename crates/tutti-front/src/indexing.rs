@@ -142,17 +142,24 @@ impl<'a> Front<'a> {
         ))
     }
 
+    /// Evaluates a position on an axis of `tensor`.
+    fn index(&mut self, tensor: TensorId, axis: usize, expr: &'a Expr) -> Outcome<Val<'a>> {
+        self.expr(expr).inspect(|val| self.lint_index(tensor, axis, expr, val))
+    }
+
     fn item(&mut self, tensor: TensorId, axis: usize, expr: &'a Expr) -> Outcome<Item> {
         let val = match &expr.kind {
             ExprKind::None => return Ok(Item::NewAxis),
             ExprKind::Slice(start, end) => {
-                let start = start.as_ref().map_or(Ok(Val::Int(0)), |start| self.expr(start))?;
+                let start = start
+                    .as_ref()
+                    .map_or(Ok(Val::Int(0)), |start| self.index(tensor, axis, start))?;
                 let whole = self.kernel.tensor(tensor).shape[axis].clone().into();
                 let end = end.as_ref().map_or(Ok(whole), |end| self.expr(end))?;
                 self.span = expr.span;
                 return self.slice(&start, &end).map(|(extent, first)| Item::Run(extent, first));
             }
-            _ => self.expr(expr)?,
+            _ => self.index(tensor, axis, expr)?,
         };
         match (&val, self.class(&val).map(|class| class.ty)) {
             (&Val::Run { axis, begin }, _) => Ok(Item::Run(Extent::Tile(axis), begin)),

@@ -6,10 +6,12 @@
 
 mod arguments;
 mod arithmetic;
+mod assertions;
 mod builder;
 mod builtins;
 mod calls;
 mod collectives;
+mod comparisons;
 mod constants;
 mod control;
 mod describe;
@@ -19,6 +21,7 @@ mod habits;
 mod indexing;
 mod known;
 mod limits;
+mod lints;
 mod loops;
 mod methods;
 mod parameters;
@@ -65,6 +68,8 @@ pub struct Built {
     pub kernel: Verified,
     /// The tunables that were met under these bindings.
     pub tunables: Vec<Tunable>,
+    /// What is valid, and most likely not what was meant.
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Definition<'_> {

@@ -91,7 +91,7 @@ impl<'a> Front<'a> {
         })
     }
 
-    fn extremum(&mut self, op: Binary, value: Value, axes: &[usize]) -> Value {
+    pub fn extremum(&mut self, op: Binary, value: Value, axes: &[usize]) -> Value {
         let dtype = self.ty(value).dtype;
         let wide =
             self.convert(value, if dtype == DType::Bool { DType::U8 } else { dtype.computed() });

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use tutti_syntax::Kind;
 use tutti_syntax::ast::{BinaryOp, Expr, ExprKind, Stmt, StmtKind};
 
-use crate::builder::{Front, Outcome, Stop};
-use crate::constants::truth;
+use crate::builder::{Front, Outcome};
 use crate::value::{Loss, Val};
 
 /// What a list of statements returned, if it did.
@@ -179,33 +178,6 @@ impl<'a> Front<'a> {
         match element {
             Some(element) => self.store(element, &new),
             None => self.assign(target, new),
-        }
-    }
-
-    fn assert(&mut self, condition: &'a Expr, message: Option<&'a Expr>) -> Result<(), Stop> {
-        let val = self.expr(condition)?;
-        match truth(&val) {
-            Some(true) => Ok(()),
-            Some(false) => {
-                let reason = message
-                    .map(|message| self.expr(message))
-                    .transpose()?
-                    .and_then(|val| val.text());
-                self.span = condition.span;
-                let message = reason.map_or("this assertion fails".into(), |reason| {
-                    format!("assertion failed: {reason}")
-                });
-                Err(self.error(
-                    Kind::Value,
-                    message,
-                    "compile the kernel for values that it supports",
-                ))
-            }
-            None => Err(self.expected(
-                "a condition known at compile time",
-                &val,
-                "assert on `world`, constants and specialised dimensions",
-            )),
         }
     }
 }

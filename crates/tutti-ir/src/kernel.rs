@@ -159,11 +159,15 @@ impl Kernel {
         &self.signature.tensors[id.index()]
     }
 
-    /// The signature as a caller sees it, without the scratch tensors.
+    /// The signature as a caller sees it: with the assertions, and without the scratch tensors.
     pub fn parameters(&self) -> Signature {
         let tensors =
             self.signature.tensors.iter().filter(|tensor| tensor.access != Access::Scratch);
-        Signature { scalars: self.signature.scalars.clone(), tensors: tensors.cloned().collect() }
+        Signature {
+            scalars: self.signature.scalars.clone(),
+            tensors: tensors.cloned().collect(),
+            assertions: self.assertions(),
+        }
     }
 
     /// The type of the tile that a load or a store moves.

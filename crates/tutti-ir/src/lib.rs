@@ -5,7 +5,7 @@
 //! operations, and the same [text form](text). A [`thread::Program`] says what one thread does.
 
 mod accumulators;
-mod arithmetic;
+mod assertions;
 mod config;
 mod exchange;
 mod kernel;
@@ -16,12 +16,12 @@ pub mod thread;
 mod verify;
 
 pub use accumulators::Accumulator;
-pub use arithmetic::{Binary, Compare, Unary};
 pub use config::{Choices, Config, ConfigError, VECTOR_BYTES};
 pub use exchange::{Algorithm, Counter, Fold, Mail, Pattern, Protocol, Route};
 pub use kernel::{Axis, AxisId, Extent, Kernel, Location, Region, TensorId, Type, Value};
 pub use op::{Index, Op, OpKind, Place, Scope, Sync};
 pub use target::{Backend, Hardware, Target};
+pub use tutti_abi::{Binary, Compare, Unary};
 pub use verify::{Verified, VerifyError};
 
 /// The longest that a tile can be along one axis.

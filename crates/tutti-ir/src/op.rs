@@ -63,6 +63,8 @@ pub enum OpKind {
     Tiles(Vec<AxisId>),
     /// `(rank)`: fails the kernel unless that rank exists.
     CheckRank,
+    /// `(condition)`: fails the kernel, with this message, unless the condition holds.
+    Assert(String),
     Barrier(Sync),
     /// `(peer)`
     Signal(Sync),
@@ -213,7 +215,10 @@ impl Op {
     pub fn has_effect(&self) -> bool {
         self.communicates()
             || self.walk().any(|op| {
-                matches!(op.kind, OpKind::Store(_) | OpKind::CheckRank | OpKind::Converge(_))
+                matches!(
+                    op.kind,
+                    OpKind::Store(_) | OpKind::CheckRank | OpKind::Assert(_) | OpKind::Converge(_)
+                )
             })
     }
 

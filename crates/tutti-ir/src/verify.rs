@@ -55,6 +55,16 @@ impl Verified {
         Ok(Self(kernel))
     }
 
+    /// The same, with each axis pinned as `pinned` says, given its index and whether it is now.
+    pub fn repinned(mut self, pinned: impl Fn(usize, bool) -> bool) -> Self {
+        self.0
+            .axes
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, axis)| axis.pinned = pinned(index, axis.pinned));
+        self
+    }
+
     pub fn into_inner(self) -> Kernel {
         self.0
     }
@@ -222,6 +232,10 @@ impl<'a> Verifier<'a> {
             (OpKind::CheckRank | OpKind::Signal(_) | OpKind::Wait(_), []) if results.is_empty() => {
                 require(operands == [index], "a peer is not an `i64` scalar")
             }
+            (OpKind::Assert(_), []) if results.is_empty() => require(
+                operands == [&Type::scalar(DType::Bool)],
+                "what is asserted is not a `bool` scalar",
+            ),
             (OpKind::Barrier(_) | OpKind::Converge(_), [])
                 if results.is_empty() && operands.is_empty() =>
             {

@@ -93,6 +93,8 @@ impl Batcher<'_> {
             OpKind::Store(place) => place.tensor == loaded,
             // A load would hold its registers for as long as the loop runs.
             OpKind::For | OpKind::Tiles(_) | OpKind::Converge(_) => true,
+            // The check of a load's rank moves with it, and must not fail in an assertion's place.
+            OpKind::Assert(_) => load.peer().is_some(),
             // Ordinary memory changes only through this rank's other blocks.
             _ if op.sync().is_some_and(|sync| sync.scope == Scope::Grid) => true,
             _ => op.communicates() && self.signature.tensors[loaded.index()].access.is_symmetric(),

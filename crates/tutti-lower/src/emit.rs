@@ -245,6 +245,7 @@ impl<'a> Emitter<'a> {
             OpKind::Take(mail, _) if mail.route == Route::Shares => self.take_shares(op, *mail),
             OpKind::Take(mail, fold) => self.take(op, *mail, *fold),
             OpKind::CheckRank => self.check_rank(self.scalar(op.operands[0])),
+            OpKind::Assert(_) => self.assert(self.scalar(op.operands[0])),
             OpKind::Converge(Scope::Block) => self.effect(Effect::Converge, &[]),
             OpKind::Barrier(_)
             | OpKind::Signal(_)

@@ -11,6 +11,7 @@ mod editor;
 mod emit;
 mod fences;
 mod layout;
+mod preconditions;
 mod profile;
 mod protocols;
 mod ranges;
@@ -84,6 +85,7 @@ fn to_sync_ir(
 ) -> Result<(Verified, Layouts), LowerError> {
     let kernel = schedule(kernel, config)?;
     let in_place = in_place_pairs(&kernel);
+    let kernel = pass("preconditions", kernel, preconditions::run)?;
     let kernel = pass("split", kernel, |kernel| split::run(kernel, config))?;
     let kernel = pass("collectives", kernel, |kernel| collectives::run(kernel, config))?;
     let kernel = pass("edges", kernel, edges::run)?;

@@ -25,6 +25,9 @@ pub enum Error {
     Argument { name: String, problem: String },
     #[error("{0}")]
     Call(String),
+    /// The call fails one of the kernel's assertions, and was not launched.
+    #[error("{0}")]
+    Refused(String),
     #[error("the kernel needs {needed} bytes of scratch on each rank, over the limit of {limit}")]
     Scratch { needed: u64, limit: u64 },
     #[error(
@@ -67,6 +70,8 @@ pub struct Fault {
     pub kernel: String,
     pub source: String,
     pub line: u32,
+    /// That of the assertion, if one failed.
+    pub message: Option<String>,
     pub deadline: Duration,
     /// The ranks whose processes have left the group.
     pub departed: Vec<u32>,
@@ -86,7 +91,9 @@ impl fmt::Display for Fault {
             }
             FaultKind::Grid => write!(f, "waited {:?} for that rank's other blocks", *deadline * 2),
             FaultKind::RankOutOfRange => write!(f, "named rank {peer}, which does not exist"),
+            FaultKind::Assertion => write!(f, "failed an assertion"),
         }?;
+        self.message.iter().try_for_each(|message| write!(f, ": {message}"))?;
         self.departed.iter().try_for_each(|rank| write!(f, "; rank {rank} has left the group"))
     }
 }

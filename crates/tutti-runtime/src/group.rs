@@ -37,7 +37,7 @@ pub struct Group {
     pub(crate) state: Option<Buffer>,
     pub(crate) records: Vec<Resource>,
     /// The name and the source's name of each kernel that was loaded, by its tag.
-    pub(crate) tags: Mutex<Vec<(String, String)>>,
+    pub(crate) tags: Mutex<Vec<crate::state::Tag>>,
     pub(crate) queue: Queue,
 }
 

@@ -15,7 +15,7 @@ use crate::{Error, Group};
 impl Group {
     /// In a joined group, it fails on all ranks unless all load the same code under the same plan.
     pub fn load(&self, program: &Program) -> Result<Kernel, Error> {
-        let (identity, _outside) = (&program.identity, self.devices[0].leave_capture()?);
+        let _outside = self.devices[0].leave_capture()?;
         let plan = program.plan(self.platform()).cloned().unwrap_or_default();
         let mut variants = BTreeMap::new();
         let own = self.load_variants(program, &plan, &mut variants);
@@ -26,7 +26,7 @@ impl Group {
         }
         self.share_scratch(program, &plan, &mut variants)?;
         let mut tags = lock(&self.tags);
-        let names = (identity.kernel.clone(), program.source_name.clone());
+        let names = crate::state::Tag::of(program);
         let tag = tags.iter().position(|known| *known == names).unwrap_or_else(|| {
             tags.push(names);
             tags.len() - 1

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use tutti_abi::{ArgumentLayout, DType, Number, Scalar, Signature, Tensor};
+use tutti_abi::{ArgumentLayout, Assertion, Number, Scalar, Signature, Tensor};
 use tutti_bundle::Program;
 
 use crate::device::Grid;
@@ -50,12 +50,18 @@ pub(crate) fn refuse(tensor: &Tensor, problem: String) -> Error {
 /// A call, with all that ranks must agree on.
 fn describe(program: &Program, scalars: &[u64]) -> String {
     let agreed = program.signature.scalars.iter().zip(scalars).filter(|(scalar, _)| scalar.agreed);
-    let show = |(scalar, &word): (&Scalar, &u64)| match scalar.dtype {
-        DType::F32 => format!(", {}={}", scalar.name, f32::from_bits(word as u32)),
-        dtype if dtype.is_float() => format!(", {}={}", scalar.name, f64::from_bits(word)),
-        dtype => format!(", {}={}", scalar.name, dtype.integer(word)),
-    };
+    let show = |(scalar, &word): (&Scalar, &u64)| format!(", {}", scalar.show(word));
     format!("call {}{}", program.identity, agreed.map(show).collect::<String>())
+}
+
+#[cold]
+fn refused(program: &Program, assertion: &Assertion, scalars: &[u64]) -> Error {
+    let (Program { identity, source_name, signature, .. }, Assertion { line, message, .. }) =
+        (program, assertion);
+    let values = signature.show_read(assertion, scalars).join(", ");
+    let call =
+        if values.is_empty() { "every call".into() } else { format!("a call with {values}") };
+    Error::Refused(format!("{source_name}:{line}: `{}` refuses {call}: {message}", identity.kernel))
 }
 
 impl Packed {
@@ -175,6 +181,9 @@ impl Group {
         }
         if self.options.debug {
             self.agree(&describe(program, &packed.scalars), &[])?;
+        }
+        if let Some(assertion) = signature.refusal(&packed.scalars, rank, self.world) {
+            return Err(refused(program, assertion, &packed.scalars));
         }
         let (number, blocks) = kernel.select(&packed.scalars)?;
         let (variant, functions) = (&program.variants[number], &loaded.variants[&number]);

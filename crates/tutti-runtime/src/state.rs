@@ -2,10 +2,30 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tutti_abi::Assertion;
 use tutti_abi::state::{self, FaultKind, record};
+use tutti_bundle::Program;
 
 use crate::group::{Group, lock};
 use crate::{Error, Fault};
+
+/// What a fault's report needs of a kernel, which may since have been dropped.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Tag {
+    kernel: String,
+    source: String,
+    assertions: Vec<Assertion>,
+}
+
+impl Tag {
+    pub fn of(program: &Program) -> Self {
+        Self {
+            kernel: program.identity.kernel.clone(),
+            source: program.source_name.clone(),
+            assertions: program.signature.assertions.clone(),
+        }
+    }
+}
 
 impl Group {
     /// Makes the group fit for calls again after a kernel has failed. Every process must do so, with
@@ -55,11 +75,16 @@ impl Group {
         let fault = |(local, rank): (usize, u32)| {
             let word = |index: u32| self.record_of(local)[index as usize].load(Ordering::Acquire);
             let kind = FaultKind::from_repr(word(record::KIND))?;
-            let (kernel, source) =
+            let Tag { kernel, source, assertions } =
                 lock(&self.tags).get(word(record::TAG) as usize).cloned().unwrap_or_default();
             let departed = self.peers.iter().flat_map(|peers| lock(peers).departed()).collect();
             let (block, line, peer) =
                 (word(record::BLOCK) as u32, word(record::LINE) as u32, word(record::PEER) as i64);
+            let failed = assertions.into_iter().find(|assertion| {
+                kind == FaultKind::Assertion
+                    && assertion.line == line
+                    && assertion.precondition.is_none()
+            });
             Some(Fault {
                 kind,
                 rank,
@@ -68,6 +93,7 @@ impl Group {
                 kernel,
                 source,
                 line,
+                message: failed.map(|assertion| assertion.message),
                 deadline: self.options.deadline,
                 departed,
             })

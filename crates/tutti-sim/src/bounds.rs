@@ -4,10 +4,10 @@
 //! rounding, so the results at the intervals' ends enclose every right result.
 
 use tutti_abi::DType;
+use tutti_abi::elementwise::{self, float_binary, float_unary};
+use tutti_abi::floats::{decode, encode};
 use tutti_ir::{Binary, Compare, Unary};
 
-use crate::elementwise::{self, float_binary, float_unary};
-use crate::floats::{decode, encode};
 use crate::tile::Tile;
 
 const ANYTHING: f64 = f64::INFINITY;

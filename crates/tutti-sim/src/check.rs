@@ -2,31 +2,41 @@
 //!
 //! Every block of every rank runs back-to-back calls on addresses alone, with vector clocks. Signals
 //! are counted for each sender, so where control does not depend on data, one run without a race
-//! stands for every schedule of those calls. `docs/checker.md` says what that does and does not cover.
+//! stands for every schedule of those calls. A [search](Cases) of the kernel's conditions picks the
+//! calls. `docs/checker.md` says what that does and does not cover.
 
 mod accesses;
 mod block;
+mod cases;
 mod clocks;
+mod control;
 mod footprint;
 mod history;
 mod mail;
-mod needed;
 mod report;
 mod run;
 mod scenarios;
+mod slice;
 mod steps;
 
-use std::collections::BTreeSet;
-
-pub use report::{Event, Finding, Flaw, Undecided};
+use rustc_hash::FxHashSet;
 use tutti_abi::{Signature, Size};
-use tutti_ir::{TensorId, Verified};
+use tutti_ir::{Location, TensorId, Verified};
 
 use self::block::MAX_OPERATIONS;
+pub use self::cases::Cases;
+use self::cases::Worth;
+pub use self::report::{Doubts, Event, Finding, Flaw, RULE_OUT};
+use self::run::Subject;
+use self::scenarios::Call;
+use self::slice::Slice;
+
+/// The operations after which cases that only combine what others have shown are left out.
+const COMBINATION_OPERATIONS: u64 = 400_000;
 
 /// One compiled form of a kernel.
 pub struct Variant {
-    /// Sync IR.
+    /// Sync IR. Where a call has many tiles, the checker lengthens those of axes that are not pinned.
     pub kernel: Verified,
     /// What bounds a launch's grid, if anything does.
     pub tiles: Option<Vec<Size>>,
@@ -36,36 +46,93 @@ pub struct Variant {
 #[derive(Debug, Default)]
 pub struct Coverage {
     pub calls: usize,
-    pub undecided: BTreeSet<Undecided>,
+    pub undecided: Doubts,
     /// The timeline of the last calls, if that was asked for.
     pub timeline: Vec<Event>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Options {
+pub struct Options<'a> {
     /// An `In` and an `Out` that are passed the same memory.
     pub in_place: Option<(TensorId, TensorId)>,
     /// Whether to keep a timeline.
     pub traced: bool,
+    /// Those of the first variant.
+    pub cases: Option<&'a Cases>,
+    /// Whether to try all the cases, and to say which branches none reached. Otherwise only those
+    /// that reach a new branch are tried, which is enough if a variant with these tiles has had all.
+    pub thorough: bool,
 }
 
 /// Checks calls that go through `variants` in turn. `signature` gives the scalars' defaults. The
-/// smallest shapes come first, so a finding has the smallest that shows it.
+/// smallest shapes come first, so a finding has about the smallest that shows it.
 pub fn check(
     signature: &Signature,
     variants: &[&Variant],
     options: Options,
 ) -> Result<Coverage, Box<Finding>> {
-    let (mut coverage, mut too_long) = (Coverage::default(), false);
-    for calls in scenarios::all(signature, variants) {
-        // What makes one sequence too long most likely does so to the rest, which get a short try.
-        let mut operations = if too_long { MAX_OPERATIONS / 32 * 31 } else { 0 };
-        let (undecided, timeline) =
-            run::run(signature, variants, &calls, options, &mut operations)?;
-        too_long |= operations > MAX_OPERATIONS;
-        coverage.calls += calls.len();
-        coverage.undecided.extend(undecided);
-        coverage.timeline = timeline;
+    let signature = options.cases.map_or(signature, |cases| &cases.signature);
+    let aliased: Vec<TensorId> = options.in_place.into_iter().flat_map(<[_; 2]>::from).collect();
+    let slices = variants.iter().map(|variant| Slice::new(&variant.kernel, &aliased)).collect();
+    let subject = Subject { signature, slices, options };
+    let mut progress = Progress {
+        subject: &subject,
+        coverage: Coverage::default(),
+        reached: FxHashSet::default(),
+        operations: 0,
+    };
+    for calls in scenarios::standard(signature, variants, options.cases) {
+        progress.follow(&calls)?;
     }
-    Ok(coverage)
+    if let (Some(cases), [variant]) = (options.cases, variants) {
+        progress.try_cases(cases, variant)?;
+    }
+    Ok(progress.coverage)
+}
+
+struct Progress<'a> {
+    subject: &'a Subject<'a>,
+    coverage: Coverage,
+    /// Each branch's or loop's regions that have run.
+    reached: FxHashSet<(Location, usize)>,
+    operations: u64,
+}
+
+impl Progress<'_> {
+    fn follow(&mut self, calls: &[Call]) -> Result<(), Box<Finding>> {
+        // After much work, each further sequence gets a short try.
+        let limit = MAX_OPERATIONS / if self.operations > MAX_OPERATIONS { 32 } else { 1 };
+        let outcome = run::run(self.subject, calls, limit);
+        self.operations += outcome.operations;
+        self.reached.extend(outcome.reached);
+        self.coverage.calls += calls.len();
+        self.coverage.undecided.extend(outcome.undecided);
+        self.coverage.timeline = outcome.timeline;
+        outcome.finding.map_or(Ok(()), Err)
+    }
+
+    fn try_cases(&mut self, cases: &Cases, variant: &Variant) -> Result<(), Box<Finding>> {
+        let (thorough, start) = (self.subject.options.thorough, self.operations);
+        for (case, worth, calls) in scenarios::of_cases(variant, cases) {
+            let spent = self.operations - start;
+            match worth {
+                Worth::Branch => {}
+                _ if !thorough => continue,
+                Worth::Combination if spent > COMBINATION_OPERATIONS => continue,
+                _ => {}
+            }
+            if spent > 2 * MAX_OPERATIONS {
+                cases.doubt_the_rest(&mut self.coverage.undecided);
+                break;
+            }
+            match (self.follow(&calls), &case.oddity) {
+                (Err(finding), Some(oddity)) => self.coverage.undecided.add_odd(&finding, oddity),
+                (outcome, _) => outcome?,
+            }
+        }
+        if thorough {
+            cases.doubt_unreached(&self.reached, &mut self.coverage.undecided);
+        }
+        Ok(())
+    }
 }

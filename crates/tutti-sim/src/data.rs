@@ -1,9 +1,9 @@
 //! A call's arguments on the host.
 
+use tutti_abi::floats::encode;
 use tutti_abi::{DType, Signature};
 
 use crate::SimError;
-use crate::floats::encode;
 use crate::room::ensure_room;
 
 /// Every rank's arguments for one call.

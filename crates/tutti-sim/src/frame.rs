@@ -26,6 +26,17 @@ fn count(&[start, end, step]: &[i128; 3]) -> i128 {
 }
 
 impl Ranges {
+    /// Lengthens the steps of an index until it has at most `most` values.
+    pub fn stretch(&mut self, position: usize, most: u32) {
+        let factor = (self.count(position) as u128).div_ceil(most.into()).next_power_of_two();
+        self.0[position][2] *= factor as i128;
+    }
+
+    /// How many values an index takes.
+    pub fn count(&self, position: usize) -> i128 {
+        count(&self.0[position])
+    }
+
     pub fn iterations(&self) -> i128 {
         self.0.iter().map(count).fold(1, i128::saturating_mul)
     }

@@ -24,6 +24,8 @@ pub enum SimError {
     Unmatched { rank: usize, peer: usize, location: Location },
     #[error("rank {rank} names rank {peer}, which does not exist")]
     NoSuchRank { rank: usize, peer: i64, location: Location },
+    #[error("an assertion fails on rank {rank}: {message}")]
+    Assertion { rank: usize, message: String, location: Location },
     #[error(transparent)]
     Signature(#[from] SignatureError),
     #[error("the tensors need {0} bytes, more than this machine has free")]
@@ -105,6 +107,7 @@ impl<'a> Rank<'a> {
                     OpKind::For | OpKind::Tiles(_) => self.run_loop(op).await?,
                     OpKind::Load(_) | OpKind::Store(_) => self.access(op)?,
                     OpKind::CheckRank => drop(self.peer(op, op.operands[0])?),
+                    OpKind::Assert(message) => self.assert(op, message)?,
                     OpKind::Barrier(_) | OpKind::Signal(_) | OpKind::Wait(_) => {
                         self.step(op).await?
                     }
@@ -151,6 +154,15 @@ impl<'a> Rank<'a> {
             peer,
             location: op.location,
         })
+    }
+
+    /// A condition that rounding may decide either way is taken to hold.
+    fn assert(&self, op: &Op, message: &str) -> Result<(), SimError> {
+        let (condition, rank) = (self.frame.get(op.operands[0]), self.frame.rank);
+        if condition.bits[0] != 0 || !condition.is_exact() {
+            return Ok(());
+        }
+        Err(SimError::Assertion { rank, message: message.into(), location: op.location })
     }
 
     fn access(&mut self, op: &Op) -> Result<(), SimError> {

@@ -7,8 +7,6 @@ mod bounds;
 pub mod check;
 mod collectives;
 mod data;
-mod elementwise;
-mod floats;
 mod frame;
 mod interpreter;
 mod memory;

@@ -4,10 +4,10 @@
 //! magnitudes. The interpreter's own result may be as far off the other way, so the slack is twice that.
 
 use tutti_abi::DType;
+use tutti_abi::floats::{decode, encode};
 use tutti_ir::{Binary, Kernel, Op, OpKind, Value};
 
 use crate::bounds::{self, precision};
-use crate::floats::{decode, encode};
 use crate::tile::Tile;
 
 pub fn reduce(op: Binary, dtype: DType, tile: &Tile, dimension: usize, in_order: bool) -> Tile {

@@ -1,4 +1,4 @@
-//! Errors as data, and their rendering for a terminal.
+//! Errors and warnings as data, and their rendering for a terminal.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
@@ -23,6 +23,10 @@ pub enum Kind {
     Unwritten,
     /// A rank that does not exist.
     Rank,
+    /// Something that the checker can neither rule out nor be sure of.
+    Undecided,
+    /// An index that is never on its axis.
+    Index,
     Limit,
 }
 
@@ -40,6 +44,8 @@ impl Kind {
             Self::Signal => "signal",
             Self::Unwritten => "unwritten",
             Self::Rank => "rank",
+            Self::Undecided => "undecided",
+            Self::Index => "index",
             Self::Limit => "limit",
         }
     }
@@ -72,6 +78,14 @@ impl Diagnostic {
     }
 
     pub fn render(&self, source: &Source) -> String {
+        self.render_at(Level::ERROR, source)
+    }
+
+    pub fn render_as_warning(&self, source: &Source) -> String {
+        self.render_at(Level::WARNING, source)
+    }
+
+    fn render_at(&self, level: Level, source: &Source) -> String {
         let kind = |span: Span| {
             if span == self.span { AnnotationKind::Primary } else { AnnotationKind::Context }
         };
@@ -91,7 +105,7 @@ impl Diagnostic {
             .path(source.name())
             .annotations(unlabelled.then(|| AnnotationKind::Primary.span(within(self.span))))
             .annotations(labels);
-        let title = Level::ERROR.primary_title(&self.message).id(self.kind.code());
+        let title = level.primary_title(&self.message).id(self.kind.code());
         Renderer::plain().render(&[title.element(snippet).element(Level::HELP.message(&self.help))])
     }
 }

@@ -27,8 +27,24 @@ pub fn open_dimensions<'a>(signature: &'a Signature, given: &Scalars) -> Vec<&'a
 /// The most bytes of a tensor in the call on which candidates meet the interpreter.
 const PROBE_BYTES: u64 = 192 << 10;
 
+/// How many neighbouring values of a dimension are tried, in search of one that assertions admit.
+const NEIGHBOURS: u64 = 1 << 14;
+
+fn with(scalars: &Scalars, name: &str, value: u64) -> Scalars {
+    scalars.clone().into_iter().chain([(name.into(), Number::Int(value.into()))]).collect()
+}
+
+/// The least value of a dimension from `least` up that the kernel's assertions admit, if one is near.
+fn admitted(signature: &Signature, words: &[u64], dimension: usize, least: u64) -> Option<u64> {
+    let mut words = words.to_vec();
+    (least..least + NEIGHBOURS).find(|&value| {
+        words[dimension] = value;
+        signature.admits(&words, 1)
+    })
+}
+
 /// `scalars`, with the longest dimensions cut until the interpreter is quick. They are cut to odd
-/// lengths, so that tiles have edges.
+/// lengths, so that tiles have edges, as far as the kernel's assertions allow.
 pub fn probe_for(signature: &Signature, scalars: &Scalars) -> Result<Scalars, TuneError> {
     let mut probe = scalars.clone();
     loop {
@@ -40,24 +56,40 @@ pub fn probe_for(signature: &Signature, scalars: &Scalars) -> Result<Scalars, Tu
         let free = dimensions.filter(|&index| {
             signature.scalars[index].role == ScalarRole::Dimension && words[index] > 7
         });
-        let Some(longest) = free.max_by_key(|&index| words[index]) else { return Ok(probe) };
-        probe.insert(
-            signature.scalars[longest].name.clone(),
-            Number::Int(((words[longest] * 2 / 3) | 1).into()),
-        );
+        let cut = |index: usize| {
+            let length = admitted(signature, &words, index, (words[index] * 2 / 3) | 1)?;
+            (length < words[index]).then_some((index, length))
+        };
+        let Some((longest, length)) = free.filter_map(cut).max_by_key(|&(index, _)| words[index])
+        else {
+            return Ok(probe);
+        };
+        probe = with(&probe, &signature.scalars[longest].name, length);
     }
 }
 
-/// One call for each of the rising `sizes`, leaving out those that come to the same.
+/// One call for each of the rising `sizes`, leaving out those that come to the same. A size that
+/// the kernel's assertions refuse gives way to the next that they admit, if one is near.
 pub fn calls_for(
     signature: &Signature,
     given: &Scalars,
     sizes: &[u64],
 ) -> Result<Vec<Scalars>, TuneError> {
-    let calls = sizes.iter().map(|&bytes| scalars_for(signature, given, bytes));
-    let mut calls = calls.collect::<Result<Vec<_>, _>>()?;
+    let open = open_dimensions(signature, given);
+    let varied = signature.scalars.iter().position(|scalar| open.contains(&&*scalar.name));
+    let (mut calls, mut refused) = (vec![], vec![]);
+    for &bytes in sizes {
+        let call = scalars_for(signature, given, bytes)?;
+        let Some(index) = varied else { return Ok(vec![call]) };
+        let words = signature.words(&call)?;
+        match admitted(signature, &words, index, words[index]) {
+            Some(length) => calls.push(with(&call, open[0], length)),
+            None => refused.push(call),
+        }
+    }
     calls.dedup();
-    Ok(calls)
+    // With none left, making a call says why.
+    Ok(if calls.is_empty() { refused } else { calls })
 }
 
 /// `given`, with the message's one open dimension at the least value that makes it `bytes` or more.
@@ -79,13 +111,7 @@ pub fn scalars_for(
             )));
         }
     };
-    let with = |value: u64| {
-        given
-            .clone()
-            .into_iter()
-            .chain([(name.into(), Number::Int(value.into()))])
-            .collect::<Scalars>()
-    };
+    let with = |value| with(given, name, value);
     // An expression such as `N // world` needs more elements than the message has bytes.
     let (mut low, mut high) = (0, bytes.saturating_mul(1 << 16).min(1 << 48));
     while low < high {

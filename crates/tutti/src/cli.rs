@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod compile;
+mod files;
 mod inspect;
 mod options;
 mod plot;
@@ -13,6 +14,7 @@ mod tensors;
 mod trace;
 mod tune;
 pub mod units;
+mod warnings;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -17,6 +17,7 @@ use tutti_ir::{Config, Op, Target, Verified};
 use tutti_lower::{Lowered, Options};
 use tutti_syntax::Source;
 
+use self::checking::Checked;
 use self::readings::{Reading, read};
 use self::settings::Sorted;
 pub(crate) use self::settings::number;
@@ -34,11 +35,20 @@ pub struct Request {
     pub strict: bool,
     /// Looks for races and deadlocks in every variant before it is compiled.
     pub check: bool,
+    /// Makes an error of whatever that check leaves undecided, instead of a [warning](Compiler::warnings).
+    pub deny_undecided: bool,
 }
 
 impl Request {
     pub fn new(world: u32, target: &str) -> Self {
-        Self { world, target: target.into(), settings: Settings::new(), strict: false, check: true }
+        Self {
+            world,
+            target: target.into(),
+            settings: Settings::new(),
+            strict: false,
+            check: true,
+            deny_undecided: false,
+        }
     }
 }
 
@@ -47,6 +57,8 @@ pub struct Compiler {
     identity: Identity,
     source: Source,
     check: bool,
+    deny_undecided: bool,
+    checked: Mutex<Checked>,
     target: &'static Target,
     signature: Signature,
     /// The first is the default.
@@ -71,6 +83,11 @@ impl Compiler {
         if !(1..=MAX_WORLD).contains(&world) {
             return Err(Error::usage(format!("a world has 1 to {MAX_WORLD} ranks, not {world}")));
         }
+        if request.deny_undecided && !request.check {
+            return Err(Error::usage(
+                "without the checker everything is undecided, so that cannot be denied",
+            ));
+        }
         let (given, mut readings) = (kernel.with_defaults(&request.settings), vec![]);
         read(kernel, world, &given, &mut readings)?;
         let Sorted { signature, identifying: settings, fixed } =
@@ -84,6 +101,8 @@ impl Compiler {
             identity,
             source: kernel.source().clone(),
             check: request.check,
+            deny_undecided: request.deny_undecided,
+            checked: Mutex::default(),
             target,
             signature,
             readings,
@@ -98,6 +117,10 @@ impl Compiler {
 
     pub fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
     }
 
     pub(crate) fn source_name(&self) -> &str {

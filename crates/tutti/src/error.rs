@@ -5,9 +5,10 @@ use std::fmt::{self, Display};
 use serde_json::{Value, json};
 use tutti_abi::SignatureError;
 use tutti_abi::state::FaultKind;
+use tutti_ir::Location;
 use tutti_sim::SimError;
-use tutti_sim::check::{Event, Finding, Flaw};
-use tutti_syntax::{Diagnostic, Kind, Source, Span};
+use tutti_sim::check::{Doubts, Event, Finding, Flaw, RULE_OUT};
+use tutti_syntax::{Diagnostic, Kind, MAX_DIAGNOSTICS, Source, Span};
 use tutti_tune::TuneError;
 
 /// One or more messages, each starting with `error[kind]:`.
@@ -19,6 +20,29 @@ pub struct Error {
     records: Vec<Value>,
     /// What the ranks did, if the checker was asked to keep that.
     pub(crate) timeline: Vec<Event>,
+}
+
+/// `diagnostic` as editors get it.
+pub(crate) fn record(source: &Source, diagnostic: &Diagnostic, level: &str) -> Value {
+    let Diagnostic { kind, span, message, help, labels } = diagnostic;
+    let place = |span: Span| {
+        let [start, end] =
+            [span, Span { start: span.end, ..span }].map(|span| source.position(span));
+        json!({ "file": source.name(), "line": start.0, "column": start.1, "end_line": end.0, "end_column": end.1 })
+    };
+    let labels: Vec<Value> = labels
+        .iter()
+        .map(|(span, text)| json!({ "place": place(*span), "message": text }))
+        .collect();
+    json!({ "level": level, "kind": kind.code(), "message": message, "place": place(*span), "labels": labels, "help": help })
+}
+
+/// The first of `doubts`, as places in `source`.
+pub(crate) fn undecided(source: &Source, doubts: &Doubts) -> Vec<Diagnostic> {
+    let diagnostic = |(at, reason, help): (Location, &str, &str)| {
+        Diagnostic::new(Kind::Undecided, source.rest_of_line(at.line, at.column), reason, help)
+    };
+    doubts.iter().take(MAX_DIAGNOSTICS).map(diagnostic).collect()
 }
 
 impl Error {
@@ -40,23 +64,14 @@ impl Error {
     pub(crate) fn diagnostics(source: &Source, diagnostics: &[Diagnostic]) -> Self {
         let rendered: Vec<String> =
             diagnostics.iter().map(|diagnostic| diagnostic.render(source)).collect();
-        let record = |Diagnostic { kind, span, message, help, labels }: &Diagnostic| {
-            let place = |span: Span| {
-                let [start, end] =
-                    [span, Span { start: span.end, ..span }].map(|span| source.position(span));
-                json!({ "file": source.name(), "line": start.0, "column": start.1, "end_line": end.0, "end_column": end.1 })
-            };
-            let labels: Vec<Value> = labels
-                .iter()
-                .map(|(span, text)| json!({ "place": place(*span), "message": text }))
-                .collect();
-            json!({ "level": "error", "kind": kind.code(), "message": message, "place": place(*span), "labels": labels, "help": help })
-        };
         let kind = diagnostics.first().map_or("syntax", |first| first.kind.code());
         Self {
             kind,
             text: rendered.join("\n\n"),
-            records: diagnostics.iter().map(record).collect(),
+            records: diagnostics
+                .iter()
+                .map(|diagnostic| record(source, diagnostic, "error"))
+                .collect(),
             timeline: vec![],
         }
     }
@@ -77,7 +92,7 @@ impl Error {
             .collect();
         let (span, help) = (
             labels.first().map(|(span, _)| *span).unwrap_or_default(),
-            format!("{help}\nfound at {circumstances}, under {choices}"),
+            format!("{help}\nfound at {circumstances}, under {choices}\n{RULE_OUT}"),
         );
         Self {
             timeline,
@@ -91,21 +106,14 @@ impl Error {
 
     /// An error of running the kernel from the source named `source`.
     pub(crate) fn running(source: &str, error: TuneError) -> Self {
+        let at = |kind, Location { line, column }| {
+            Self::new(kind, format!("{source}:{line}:{column}: {error}"))
+        };
         match error {
-            TuneError::Interpreter(
-                SimError::Deadlock { location, .. } | SimError::Unmatched { location, .. },
-            ) => Self::new(
-                if matches!(error, TuneError::Interpreter(SimError::Deadlock { .. })) {
-                    "deadlock"
-                } else {
-                    "signal"
-                },
-                format!("{source}:{}:{}: {error}", location.line, location.column),
-            ),
-            TuneError::Interpreter(SimError::NoSuchRank { location, .. }) => Self::new(
-                "rank",
-                format!("{source}:{}:{}: {error}", location.line, location.column),
-            ),
+            TuneError::Interpreter(SimError::Deadlock { location, .. }) => at("deadlock", location),
+            TuneError::Interpreter(SimError::Unmatched { location, .. }) => at("signal", location),
+            TuneError::Interpreter(SimError::NoSuchRank { location, .. }) => at("rank", location),
+            TuneError::Interpreter(SimError::Assertion { location, .. }) => at("assert", location),
             TuneError::Interpreter(SimError::TooLarge(_)) => Self::new("limit", error),
             TuneError::Interpreter(SimError::Lowered) => Self::input(error),
             TuneError::Interpreter(SimError::Signature(error)) | TuneError::Signature(error) => {
@@ -142,10 +150,17 @@ impl From<tutti_runtime::Error> for Error {
     fn from(error: tutti_runtime::Error) -> Self {
         use tutti_runtime::Error as Runtime;
         match error {
-            Runtime::Faults(faults) => {
-                let kind = |fault: &tutti_runtime::Fault| {
-                    if fault.kind == FaultKind::RankOutOfRange { "rank" } else { "timeout" }
+            Runtime::Faults(mut faults) => {
+                let kind = |fault: &tutti_runtime::Fault| match fault.kind {
+                    FaultKind::RankOutOfRange => "rank",
+                    FaultKind::Assertion => "assert",
+                    FaultKind::Barrier
+                    | FaultKind::Wait
+                    | FaultKind::Grid
+                    | FaultKind::Collective => "timeout",
                 };
+                // A failed assertion is why the other ranks waited.
+                faults.sort_by_key(|fault| fault.kind != FaultKind::Assertion);
                 let lines: Vec<String> =
                     faults.iter().map(|fault| Self::new(kind(fault), fault).text).collect();
                 Self {
@@ -154,6 +169,7 @@ impl From<tutti_runtime::Error> for Error {
                 }
             }
             Runtime::Signature(error) => error.into(),
+            Runtime::Refused(_) => Self::new("assert", error),
             Runtime::Peer { .. } | Runtime::Disagreement(_) => Self::new("peer", error),
             Runtime::Scratch { .. } => {
                 Self::new("limit", format!("{error}; raise it with `--scratch`"))

@@ -178,7 +178,7 @@ impl Kernel {
                 .build(world, settings)
                 .map_err(|diagnostics| Error::diagnostics(&self.source, &diagnostics)),
             Err(kernel) if kernel.world == world => {
-                Ok(Built { kernel: kernel.clone(), tunables: vec![] })
+                Ok(Built { kernel: kernel.clone(), tunables: vec![], warnings: vec![] })
             }
             Err(kernel) => Err(Error::usage(format!(
                 "{} is IR for a world of {}, not {world}",

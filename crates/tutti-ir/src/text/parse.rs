@@ -25,21 +25,30 @@ type Parsed<T> = Result<T, ParseError>;
 /// Parses the [text form](super). `#` starts a comment.
 pub fn parse(text: &str) -> Parsed<Kernel> {
     let mut tokens = vec![];
-    for (number, line) in text.lines().enumerate() {
-        let code = line.split('#').next().unwrap_or_default();
-        for piece in code.split_inclusive(|c: char| c.is_whitespace() || "()[]{},:=@".contains(c)) {
-            let word =
-                piece.trim_end_matches(|c: char| c.is_whitespace() || "()[]{},:=@".contains(c));
-            let parts = [word, piece[word.len()..].trim()];
-            tokens.extend(
-                parts.into_iter().filter(|part| !part.is_empty()).map(|part| (part, number + 1)),
-            );
+    for (number, mut line) in (1..).zip(text.lines()) {
+        while let Some(token) = first_token(line.trim_start()) {
+            tokens.push((token, number));
+            line = &line.trim_start()[token.len()..];
         }
     }
     let mut parser =
         Parser { tokens, at: 0, depth: 0, kernel: Kernel::default(), values: HashMap::new() };
     parser.kernel()?;
     Ok(parser.kernel)
+}
+
+/// The word, mark or JSON string that `line` starts with, if more than a comment is left of it.
+fn first_token(line: &str) -> Option<&str> {
+    let is_mark = |c: char| "()[]{},:=@#".contains(c);
+    let length = match line.chars().next().filter(|&first| first != '#')? {
+        '"' => {
+            let mut strings = serde_json::Deserializer::from_str(line).into_iter::<String>();
+            if let Some(Ok(_)) = strings.next() { strings.byte_offset() } else { line.len() }
+        }
+        first if is_mark(first) => 1,
+        _ => line.find(|c: char| c.is_whitespace() || is_mark(c)).unwrap_or(line.len()),
+    };
+    Some(&line[..length])
 }
 
 struct Parser<'a> {
@@ -292,6 +301,9 @@ impl<'a> Parser<'a> {
             "for" => OpKind::For,
             "tiles" => OpKind::Tiles(self.attributes("an axis", axis)?),
             "check_rank" => OpKind::CheckRank,
+            "assert" => {
+                OpKind::Assert(self.take("a string", |_, word| serde_json::from_str(word).ok())?)
+            }
             "barrier" => OpKind::Barrier(self.sync()?),
             "signal" => OpKind::Signal(self.sync()?),
             "wait" => OpKind::Wait(self.sync()?),

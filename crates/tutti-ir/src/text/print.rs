@@ -169,6 +169,7 @@ impl Printer<'_> {
                 axes.iter().fold("tiles".into(), |text, axis| format!("{text} t{}", axis.0))
             }
             OpKind::CheckRank => "check_rank".into(),
+            OpKind::Assert(message) => format!("assert {}", serde_json::Value::from(&**message)),
             OpKind::Barrier(sync) => fenced("barrier", sync),
             OpKind::Signal(sync) => fenced("signal", sync),
             OpKind::Wait(sync) => fenced("wait", sync),

@@ -121,9 +121,19 @@ impl Emitter<'_> {
 
     pub fn check_rank(&mut self, rank: Reg) {
         let missing = self.test(rank, Compare::Ge, self.kernel.world.into());
-        self.when(missing, |emitter| {
+        self.fail_if(missing, FaultKind::RankOutOfRange, rank);
+    }
+
+    pub fn assert(&mut self, holds: Reg) {
+        let (fails, rank) = (self.not(holds), self.argument(ArgumentLayout::RANK));
+        self.fail_if(fails, FaultKind::Assertion, rank);
+    }
+
+    /// `condition` is the same in all threads of the block.
+    fn fail_if(&mut self, condition: Reg, kind: FaultKind, peer: Reg) {
+        self.when(condition, |emitter| {
             let first = emitter.is_first_copy(u32::MAX);
-            emitter.when(first, |emitter| emitter.record_fault(FaultKind::RankOutOfRange, rank));
+            emitter.when(first, |emitter| emitter.record_fault(kind, peer));
             emitter.effect(Effect::Exit, &[]);
         });
     }

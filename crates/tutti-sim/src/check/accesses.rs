@@ -1,143 +1,146 @@
 //! Loads and stores: which copies of a tensor each touches, and what is wrong with that.
 
 use tutti_abi::Access;
+use tutti_ir::{Index, Op};
 
-use super::block::Block;
-use super::clocks::Clock;
+use super::block::{Block, LANES_AN_OPERATION};
 use super::footprint::Footprint;
-use super::history::{Touch, race};
-use super::report::{Finding, Flaw};
-use super::run::{Copy, Setting, Stop};
+use super::history::{History, Past, Touch, race};
+use super::report::{Cause, Finding, Flaw};
+use super::run::{Copy, Setting, State, Stop};
 use super::scenarios::Call;
 use crate::tile::Tile;
-use tutti_ir::{Index, Op};
+
+/// A load of scratch, with an element that no store so far is sure to have written.
+pub struct Unwritten {
+    copy: Copy,
+    load: Touch,
+    element: u64,
+}
 
 impl Block<'_> {
     pub fn access(&mut self, op: &Op) -> Result<(), Stop> {
-        let Some(place) = op.place() else { return Ok(()) };
-        self.forget(&op.results);
-        let (kernel, scalars) = (self.frame.kernel, &self.setting.calls[self.call].scalars);
-        let (tensor, aliased) =
-            (kernel.tensor(place.tensor), self.setting.options.in_place.is_some());
-        // Outside parallel loops the first block alone stores. Only its own rank's caller writes an `In`.
-        if (op.is_store() && self.iteration == 0 && self.number > 0)
-            || (tensor.access == Access::In && !aliased)
-        {
+        self.forget(&op.results)?;
+        // Outside parallel loops the first block alone stores.
+        let idle =
+            self.setting.dry || (op.is_store() && self.iteration.is_none() && self.number > 0);
+        let Some(place) = op.place().filter(|_| self.slice.watches(op) && !idle) else {
             return Ok(());
-        }
+        };
+        let (kernel, scalars) = (self.frame.kernel, &self.setting.calls[self.call].scalars);
+        let (tensor, shape) = (kernel.tensor(place.tensor), self.frame.shape(op.moved()));
         let indices: Vec<(Index, &Tile)> =
             op.indices().map(|(index, operand)| (index, self.frame.get(operand))).collect();
+        if Footprint::goes_by_lanes(&indices) {
+            self.spend_on_lanes(&shape)?;
+        }
         let mut footprint = Footprint::new(
             &kernel.signature.shape(tensor, scalars).unwrap_or_default(),
-            &self.frame.shape(op.moved()),
+            &shape,
             &indices,
         );
-        self.count_lanes(footprint.work);
+        self.spend((footprint.work / LANES_AN_OPERATION) as u64)?;
         let owners = match op.peer() {
             None => self.frame.rank..self.frame.rank + 1,
-            Some(peer) if self.frame.get(peer).is_exact() && !self.uncertain => {
-                self.peer(op, peer).map(|peer| peer..peer + 1)?
-            }
-            Some(_) => 0..self.setting.world,
+            Some(peer) => self.peers(op, peer)?,
         };
-        footprint.exact &=
-            !self.uncertain && op.peer().is_none_or(|peer| self.frame.get(peer).is_exact());
+        let anywhere = op.peer().is_some_and(|peer| !self.frame.get(peer).is_exact());
+        footprint.doubt = self.uncertain.or(footprint.doubt).or(anywhere.then_some(Cause::Data));
         for rank in owners.filter(|_| !footprint.is_empty()) {
-            let doer = self.event(op, || {
-                format!(
-                    "{} {} of rank {rank}",
-                    if op.is_store() { "store" } else { "load" },
-                    tensor.name
-                )
-            });
-            let (store, scatter) =
-                (op.is_store(), op.is_store() && place.indices.contains(&Index::Gather));
+            let verb = if op.is_store() { "store" } else { "load" };
             let touch = Touch {
-                doer,
-                store,
-                scatter,
+                doer: self.event(op, || format!("{verb} {} of rank {rank}", tensor.name)),
+                store: op.is_store(),
+                scatter: op.is_store() && place.indices.contains(&Index::Gather),
                 iteration: self.iteration,
                 meetings: self.meetings,
                 footprint: footprint.clone(),
+                unchecked: self.unchecked,
+                passed: [&self.clock, &self.grid_clock].map(|clock| clock.passed.clone()),
             };
             let variant = (tensor.access == Access::Scratch).then(|| self.variant());
-            self.setting.touch(Copy { variant, tensor: place.tensor, rank }, touch, &self.clock)?;
+            let past = Past { own: &self.clock, grid: &self.grid_clock };
+            self.setting.touch(Copy { variant, tensor: place.tensor, rank }, touch, past)?;
         }
         Ok(())
     }
 }
 
 impl Setting<'_> {
-    /// Adds `touch` to the history of `copy`, unless it races with what is there.
-    pub fn touch(&self, mut copy: Copy, touch: Touch, clock: &Clock) -> Result<(), Stop> {
-        let named = copy;
-        copy.tensor = self
-            .options
-            .in_place
-            .filter(|pair| pair.1 == copy.tensor)
-            .map_or(copy.tensor, |pair| pair.0);
+    /// Adds `touch` to the history of `copy`, unless it is sure to race with what is there.
+    pub fn touch(&self, named: Copy, touch: Touch, past: Past) -> Result<(), Stop> {
+        let aliased = self.subject.options.in_place.filter(|pair| pair.1 == named.tensor);
+        let copy = Copy { tensor: aliased.map_or(named.tensor, |pair| pair.0), ..named };
         let state = &mut *self.state.borrow_mut();
-        let history = state.histories.entry(copy).or_default();
-        state.operations += history.cost(&touch);
+        let (history, mut work) = (state.histories.entry(copy).or_default(), 0);
         let found = history
-            .races(&touch, clock)
-            .min_by_key(|(earlier, _)| !earlier.footprint.exact)
+            .races(&touch, past, &mut work)
+            .min_by_key(|(earlier, _)| touch.doubt_with(earlier).is_some())
             .map(|(earlier, element)| (earlier.clone(), element));
-        let is_scratch_load = copy.variant.is_some() && !touch.store && touch.footprint.exact;
-        let written = history
-            .stores
-            .iter()
-            .filter(|store| store.doer.call == touch.doer.call)
-            .map(|store| &store.footprint);
-        let unwritten = is_scratch_load
-            .then(|| touch.footprint.uncovered(written))
-            .flatten()
-            .filter(|_| state.unwritten.is_none());
-        if let Some(element) = unwritten {
-            let message = format!(
-                "{} reads {}, which nothing in that call has written",
-                touch.doer.name(),
-                self.element(named, touch.doer.call, element)
-            );
-            let help = "scratch is undefined when a kernel starts: store to it first, or read only what was stored";
-            state.unwritten = Some((
-                Finding::new(
-                    Flaw::Unwritten,
-                    message,
-                    vec![(touch.doer.location, "read here".into())],
-                    help,
-                ),
-                touch.doer,
-            ));
+        if copy.variant.is_some() && !touch.store && !touch.unchecked {
+            let sure = history.stores_near(&touch).filter(|store| store.footprint.doubt.is_none());
+            let unwritten = touch.footprint.uncovered(sure.map(|store| &store.footprint));
+            state.unwritten.extend(unwritten.map(|element| Unwritten {
+                copy,
+                load: touch.clone(),
+                element,
+            }));
         }
+        state.operations += (work / LANES_AN_OPERATION) as u64;
         if let Some((earlier, element)) = found {
-            let (inside, other) = if touch.doer.block.is_some() {
-                (touch.doer, earlier.doer)
-            } else {
-                (earlier.doer, touch.doer)
+            let (inside, other) = match touch.doer.block {
+                Some(_) => (touch.doer, earlier.doer),
+                None => (earlier.doer, touch.doer),
             };
-            if earlier.footprint.exact && touch.footprint.exact {
-                return Err(state.blame(
-                    race(&self.element(named, inside.call, element), &earlier, &touch),
-                    &[inside, other],
-                ));
-            }
-            let other = other
-                .block
-                .map_or("the caller's write".into(), |_| format!("line {}", other.location.line));
-            state.doubt(
-                inside.location,
-                format!("whether this access races with {other} depends on data"),
+            let Some(cause) = touch.doubt_with(&earlier) else {
+                let finding = race(&self.element(named, inside.call, element), &earlier, &touch);
+                return Err(state.blame(finding, &[inside, other]));
+            };
+            // A pair is named from its later line, whichever of the two came first.
+            let (location, other) = match other.block {
+                Some(_) => (
+                    inside.location.max(other.location),
+                    format!("line {}", inside.location.min(other.location).line),
+                ),
+                None => (inside.location, "the caller's write".into()),
+            };
+            state.undecided.add(
+                location,
+                format!("whether this access races with {other} {}", cause.predicate()),
+                "make sure that the two never touch one element, or that a `barrier()` is always between them",
             );
         }
         state.histories.entry(copy).or_default().add(touch);
         Ok(())
     }
 
+    /// The first load that is sure to read unwritten scratch. It is asked for in the end, since a
+    /// race explains such a load better, and an undecided store may come after it.
+    pub fn unwritten(&self, state: &mut State) -> Option<Stop> {
+        let help = "scratch is undefined when a kernel starts: store to it first, or read only what was stored";
+        for Unwritten { copy, load, element } in std::mem::take(&mut state.unwritten) {
+            let (doer, history): (_, &History) = (load.doer, &state.histories[&copy]);
+            let may_write =
+                |store: &Touch| load.doubt_with(store).filter(|_| store.footprint.has(element));
+            let written = history.stores_near(&load).find_map(may_write);
+            if let Some(cause) = load.footprint.doubt.or(written) {
+                let reason = format!("whether this scratch has been written {}", cause.predicate());
+                state.undecided.add(doer.location, reason, help);
+                continue;
+            }
+            let element = self.element(copy, doer.call, element);
+            let message =
+                format!("{} reads {element}, which nothing in that call has written", doer.name());
+            let sites = vec![(doer.location, "read here".into())];
+            return Some(state.blame(Finding::new(Flaw::Unwritten, message, sites, help), &[doer]));
+        }
+        None
+    }
+
     /// As in "`x[2, 5]` of rank 1".
     fn element(&self, copy: Copy, call: usize, number: u64) -> String {
         let Call { variant, scalars, .. } = &self.calls[call];
-        let signature = &self.variants[*variant].kernel.signature;
+        let signature = &self.subject.slices[*variant].kernel.signature;
         let tensor = &signature.tensors[copy.tensor.index()];
         let shape = signature.shape(tensor, scalars).unwrap_or_default();
         let index = |axis: usize| {

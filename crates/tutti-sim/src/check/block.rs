@@ -1,14 +1,16 @@
 //! One block of one launch. It computes only what addresses and control need; data is unknown.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::task::Poll;
 
 use tutti_ir::{Op, OpKind, Region, Value};
 
 use super::clocks::Clock;
-use super::history::Doer;
-use super::report::{Finding, Flaw};
+use super::history::{Doer, Iteration};
+use super::report::{Cause, Finding, Flaw};
 use super::run::{Setting, State, Stop, Task};
+use super::slice::Slice;
 use crate::frame::Frame;
 use crate::tile::Tile;
 
@@ -18,10 +20,13 @@ pub const LANES_AN_OPERATION: usize = 8;
 
 pub struct Block<'a> {
     pub setting: &'a Setting<'a>,
+    pub slice: &'a Slice,
     pub frame: Frame<'a>,
     pub number: usize,
     pub call: usize,
     pub clock: Clock,
+    /// The clock at the grid's last step, or else at the launch.
+    pub grid_clock: Clock,
     /// The clock at the block's last release.
     pub released: Clock,
     /// The clock at each thread's last fence, and what the next will acquire from mail.
@@ -30,11 +35,13 @@ pub struct Block<'a> {
     /// The counters that this launch has advanced.
     pub stepped: Vec<u32>,
     pub meetings: u32,
-    /// The current iteration of a parallel loop, or zero, and how many there have been.
-    pub iteration: u32,
-    iterations: u32,
-    /// Whether getting here depends on data.
-    pub uncertain: bool,
+    pub iteration: Option<Iteration>,
+    /// How many parallel loops have begun.
+    pub loops: u32,
+    /// Why the block may not get here, if it may not.
+    pub uncertain: Option<Cause>,
+    /// Whether it is also among steps with other ranks, which are then not followed.
+    pub unchecked: bool,
 }
 
 impl<'a> Block<'a> {
@@ -47,22 +54,24 @@ impl<'a> Block<'a> {
     ) -> Self {
         let (own, mut clock) = (&setting.calls[call], launch.clone());
         clock.tick(setting.actor(rank, Some(number)));
-        let frame = Frame::new(&setting.variants[own.variant].kernel, rank, &own.scalars);
-        let (released, mail_seen) = (Clock::default(), launch.clone());
+        let slice = &setting.subject.slices[own.variant];
         Self {
             setting,
-            frame,
+            slice,
+            frame: Frame::new(&slice.kernel, rank, &own.scalars),
             number,
             call,
             clock,
-            released,
+            grid_clock: launch.clone(),
+            released: Clock::default(),
             mail_released: launch.clone(),
-            mail_seen,
+            mail_seen: launch.clone(),
             stepped: vec![],
             meetings: 0,
-            iteration: 0,
-            iterations: 0,
-            uncertain: false,
+            iteration: None,
+            loops: 0,
+            uncertain: None,
+            unchecked: false,
         }
     }
 
@@ -116,46 +125,43 @@ impl<'a> Block<'a> {
         poll_fn(poll).await
     }
 
-    fn is_needed(&self, value: &Value) -> bool {
-        self.setting.needed[self.variant()][value.index()]
-    }
-
     /// Makes those of `values` that are needed unknown.
-    pub fn forget(&mut self, values: &[Value]) {
-        for &value in values {
-            if self.is_needed(&value) {
-                let tile = Tile::scalar(0).broadcast(&self.frame.shape(value)).unknown();
-                self.count_lanes(tile.bits.len());
-                self.frame.values[value.index()] = tile;
-            }
+    pub fn forget(&mut self, values: &[Value]) -> Result<(), Stop> {
+        for &value in values.iter().filter(|&&value| self.slice.needs(value)) {
+            let shape = self.frame.shape(value);
+            let bits = vec![0; self.spend_on_lanes(&shape)?];
+            self.frame.values[value.index()] = Tile { shape, bits, slack: vec![] }.unknown();
         }
+        Ok(())
     }
 
-    fn region<'s>(&'s mut self, region: &'s Region) -> Task<'s> {
+    pub fn region<'s>(&'s mut self, region: &'s Region) -> Task<'s> {
         Box::pin(async move {
-            self.spend(region)?;
+            self.spend(1 + region.ops.len() as u64)?;
             for op in &region.ops {
-                let needed = op.results.iter().any(|result| self.is_needed(result));
                 match &op.kind {
-                    OpKind::If | OpKind::For | OpKind::Tiles(_)
-                        if !needed && op.is_quiet() && !op.has_effect() => {}
                     OpKind::If => self.branch(op).await?,
                     OpKind::For | OpKind::Tiles(_) => self.run_loop(op).await?,
                     OpKind::Load(_) | OpKind::Store(_) => self.access(op)?,
-                    OpKind::CheckRank
-                        if self.frame.get(op.operands[0]).is_exact() && !self.uncertain =>
-                    {
-                        self.peer(op, op.operands[0])?;
+                    OpKind::CheckRank => drop(self.peers(op, op.operands[0])?),
+                    OpKind::Assert(_) => {
+                        let condition = self.frame.get(op.operands[0]);
+                        if condition.is_exact()
+                            && condition.bits[0] == 0
+                            && self.uncertain.is_none()
+                        {
+                            return Err(Stop::Refused);
+                        }
                     }
-                    OpKind::CheckRank => self
-                        .setting
-                        .state
-                        .borrow_mut()
-                        .doubt(op.location, "whether this rank exists depends on data".into()),
                     OpKind::Barrier(_)
                     | OpKind::Signal(_)
                     | OpKind::Wait(_)
                     | OpKind::Converge(_) => self.step(op).await?,
+                    OpKind::Step(_) | OpKind::Send(_) | OpKind::Take(..) | OpKind::Relay(..)
+                        if self.unchecked =>
+                    {
+                        self.forget(&op.results)?
+                    }
                     OpKind::Step(counter) => self.count(op, *counter),
                     OpKind::Send(mail) => self.send(op, *mail)?,
                     OpKind::Take(mail, _) => self.take(op, *mail).await?,
@@ -163,7 +169,6 @@ impl<'a> Block<'a> {
                         self.take(op, *mail).await?;
                         self.send(op, mail.relayed())?;
                     }
-                    OpKind::Collective(..) => self.forget(&op.results),
                     OpKind::Blocks => {
                         self.frame.set_all(&op.results, [Tile::scalar(self.blocks() as u64)])
                     }
@@ -172,138 +177,61 @@ impl<'a> Block<'a> {
                         &op.results,
                         [Tile::scalar((self.number % self.setting.world) as u64)],
                     ),
-                    _ if needed => {
-                        let read = op
-                            .operands
-                            .iter()
-                            .map(|&operand| self.frame.get(operand).bits.len())
-                            .sum();
-                        let tile = self.frame.compute(op);
-                        self.count_lanes(tile.bits.len().max(read));
-                        self.frame.values[op.results[0].index()] = tile;
+                    _ if self.slice.is_data(op.results[0]) => self.forget(&op.results)?,
+                    _ => {
+                        if !self.frame.kernel.ty(op.results[0]).is_scalar() {
+                            self.spend_on_lanes(&self.frame.shape(op.results[0]))?;
+                        }
+                        self.frame.values[op.results[0].index()] = self.frame.compute(op);
                     }
-                    _ => {}
                 }
             }
             Ok(())
         })
     }
 
-    /// Counts work on this many lanes, or runs of elements, for the next region to judge.
-    pub fn count_lanes(&self, lanes: usize) {
-        self.setting.state.borrow_mut().operations += (lanes / LANES_AN_OPERATION) as u64;
+    /// Counts work on a tile before it is done, and gives the number of its lanes.
+    pub fn spend_on_lanes(&self, shape: &[usize]) -> Result<usize, Stop> {
+        let lanes = shape.iter().fold(1, |lanes: usize, &length| lanes.saturating_mul(length));
+        self.spend((lanes / LANES_AN_OPERATION) as u64).map(|()| lanes)
     }
 
-    fn spend(&self, region: &Region) -> Result<(), Stop> {
+    pub fn spend(&self, operations: u64) -> Result<(), Stop> {
         let state = &mut *self.setting.state.borrow_mut();
-        state.operations += 1 + region.ops.len() as u64;
-        if state.operations > MAX_OPERATIONS {
-            let first =
-                self.frame.kernel.body.ops.first().map(|op| op.location).unwrap_or_default();
-            state.doubt(first, format!("some calls take over {MAX_OPERATIONS} operations, and were not followed to their end"));
-            return Err(None);
-        }
-        Ok(())
-    }
-
-    /// Notes that data steers `op`, and returns whether getting here depended on data before.
-    fn guess(&mut self, op: &Op) -> bool {
-        if op.communicates() {
-            let state = &mut *self.setting.state.borrow_mut();
-            state.guessed = true;
-            state.doubt(
-                op.location,
-                "data decides which steps the ranks take here, so nothing from here on is checked"
-                    .into(),
-            );
-        }
-        std::mem::replace(&mut self.uncertain, true)
-    }
-
-    async fn branch(&mut self, op: &Op) -> Result<(), Stop> {
-        let condition = self.frame.get(op.operands[0]);
-        let side = &op.regions[usize::from(condition.bits[0] == 0)];
-        if condition.is_exact() {
-            self.region(side).await?;
-            self.frame.set_all(&op.results, self.frame.get_all(&side.yields));
+        state.operations += operations.min(MAX_OPERATIONS);
+        if state.operations <= self.setting.limit {
             return Ok(());
         }
-        let outer = self.guess(op);
-        for region in
-            op.regions.iter().filter(|region| !op.communicates() || std::ptr::eq(*region, side))
-        {
-            self.region(region).await?;
-        }
-        self.uncertain = outer;
-        self.forget(&op.results);
-        Ok(())
+        state.undecided.add(
+            self.frame.kernel.body.ops.iter().find(|op| !op.is_pure()).map(|op| op.location).unwrap_or_default(),
+            format!("some calls take over {MAX_OPERATIONS} operations, and were not followed to their end"),
+            "if such calls never happen, rule them out with `assert`",
+        );
+        Err(Stop::TooLong)
     }
 
-    async fn run_loop(&mut self, op: &Op) -> Result<(), Stop> {
-        let ((bounds, indices), body, outer) = (op.loop_header(), &op.regions[0], self.uncertain);
-        let given = self.frame.get_all(&op.operands[..bounds]);
-        let known = given.iter().all(Tile::is_exact);
-        let mut header: Vec<i128> =
-            given.iter().map(|bound| (bound.bits[0] as i64).into()).collect();
-        if !known {
-            // Two iterations, at indices that may be any.
-            self.guess(op);
-            let two_tiles = |axis: &tutti_ir::AxisId| {
-                [0, 2 * i128::from(self.frame.kernel.length(tutti_ir::Extent::Tile(*axis)))]
-            };
-            header = if let OpKind::Tiles(axes) = &op.kind {
-                axes.iter().flat_map(two_tiles).collect()
-            } else {
-                vec![0, 2, 1]
-            };
+    /// The ranks that `value` may name: one, unless that is undecided.
+    pub fn peers(&mut self, op: &Op, value: Value) -> Result<Range<usize>, Stop> {
+        let (world, tile) = (self.setting.world, self.frame.get(value));
+        let (exact, peer) = (tile.is_exact(), tile.bits[0] as i64);
+        if exact && (0..world as i64).contains(&peer) {
+            return Ok(peer as usize..peer as usize + 1);
         }
-        let (ranges, mut carried) =
-            (self.frame.ranges(op, &header), self.frame.get_all(&op.operands[bounds..]));
-        let parallel = op.kind != OpKind::For && self.iteration == 0;
-        let (first, stride) = if parallel { (self.number, self.blocks()) } else { (0, 1) };
-        for iteration in (first as i128..ranges.iterations()).step_by(stride) {
-            self.frame.enter(op, &ranges, iteration);
-            self.frame.set_all(&body.params[indices..], carried);
-            if !known {
-                self.forget(&body.params);
+        let help = "wrap with `% world`, or guard it with an `if`";
+        if let Some(cause) = self.uncertain.or((!exact).then_some(Cause::Data)) {
+            if op.kind == OpKind::CheckRank {
+                let reason = format!("whether this rank exists {}", cause.predicate());
+                self.setting.state.borrow_mut().undecided.add(op.location, reason, help);
             }
-            if parallel {
-                self.iterations += 1;
-                self.iteration = self.iterations;
-            }
-            self.region(body).await?;
-            carried = self.frame.get_all(&body.yields);
-        }
-        self.frame.set_all(&op.results, carried);
-        if !known {
-            self.forget(&op.results);
-        }
-        (self.iteration, self.uncertain) = (if parallel { 0 } else { self.iteration }, outer);
-        Ok(())
-    }
-
-    pub fn peer(&mut self, op: &Op, value: Value) -> Result<usize, Stop> {
-        let (exact, peer) =
-            (self.frame.get(value).is_exact(), self.frame.get(value).bits[0] as i64);
-        if !exact {
-            self.guess(op);
-            return Err(None);
-        }
-        if (0..self.setting.world as i64).contains(&peer) {
-            return Ok(peer as usize);
+            return Ok(0..if exact { 0 } else { world });
         }
         let doer = self.event(op, || format!("name rank {peer}"));
         let message = format!(
-            "{} names rank {peer}, which does not exist in a world of {}",
-            doer.name(),
-            self.setting.world
+            "{} names rank {peer}, which does not exist in a world of {world}",
+            doer.name()
         );
-        let finding = Finding::new(
-            Flaw::Rank,
-            message,
-            vec![(op.location, "named here".into())],
-            "wrap with `% world`, or guard it with an `if`",
-        );
+        let finding =
+            Finding::new(Flaw::Rank, message, vec![(op.location, "named here".into())], help);
         Err(self.setting.state.borrow_mut().blame(finding, &[doer]))
     }
 }

@@ -18,17 +18,38 @@ pub struct Stamp {
     pub tick: u32,
 }
 
+/// The undecided steps that come before an event, counted in lanes. Steps that ranks take together
+/// share a lane.
+///
+/// Such a step gives no order, since it may not be taken. It can only have put one event before
+/// another if it lies between them, so a race between two that have passed the same steps is certain.
+#[derive(Clone, Default, PartialEq)]
+pub struct Passed(Vec<u32>);
+
+impl Passed {
+    pub fn count(&mut self, lane: usize) {
+        self.0.resize(self.0.len().max(lane + 1), 0);
+        self.0[lane] += 1;
+    }
+
+    fn join(&mut self, other: &Passed) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
+    }
+}
+
 /// For each actor and each order, the latest tick that comes before.
 #[derive(Clone, Default)]
 pub struct Clock {
     ticks: Vec<[u32; 3]>,
+    pub passed: Passed,
     /// The length of the longest chain of events before, for timelines.
     pub depth: u64,
 }
 
 impl Clock {
     pub fn new(actors: usize) -> Self {
-        Self { ticks: vec![[0; 3]; actors], depth: 0 }
+        Self { ticks: vec![[0; 3]; actors], ..Self::default() }
     }
 
     pub fn stamp(&self, actor: usize) -> Stamp {
@@ -50,6 +71,7 @@ impl Clock {
                 own[order as usize] = own[order as usize].max(other[order as usize])
             });
         }
+        self.passed.join(&other.passed);
         self.depth = self.depth.max(other.depth);
     }
 

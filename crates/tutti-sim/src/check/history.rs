@@ -1,11 +1,12 @@
 //! The accesses to one rank's copy of a tensor, and the races among them.
 
+use std::ops::Range;
+
 use tutti_ir::Location;
 
-use super::block::LANES_AN_OPERATION;
-use super::clocks::{Clock, Order, Stamp};
+use super::clocks::{Clock, Order, Passed, Stamp};
 use super::footprint::Footprint;
-use super::report::{Finding, Flaw};
+use super::report::{Cause, Finding, Flaw};
 
 /// Who does something, and when.
 #[derive(Clone, Copy)]
@@ -36,64 +37,131 @@ pub struct Touch {
     pub store: bool,
     /// Whether it is a scatter, among whose duplicates any one may win.
     pub scatter: bool,
-    /// The iteration of a parallel loop, or zero outside those, and how often the block's threads have met.
-    pub iteration: u32,
+    pub iteration: Option<Iteration>,
+    /// How often the block's threads have met.
     pub meetings: u32,
     pub footprint: Footprint,
+    /// Whether it lies among steps that were not followed, so that nothing can be said of its order.
+    pub unchecked: bool,
+    /// The undecided steps before it, and those of them that the whole grid has waited for.
+    pub passed: [Passed; 2],
+}
+
+/// One iteration of a parallel loop.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Iteration {
+    /// How many parallel loops the block has begun.
+    pub loops: u32,
+    /// The number of the tile, which decides the block that takes it.
+    pub tile: i128,
+}
+
+/// What comes before an access.
+#[derive(Clone, Copy)]
+pub struct Past<'a> {
+    pub own: &'a Clock,
+    /// What comes before it whichever block makes it: the clock of the grid's latest step.
+    pub grid: &'a Clock,
+}
+
+impl Touch {
+    /// Whether some grid gives the two to different blocks of one launch, if this grid does not.
+    fn is_in_other_tile(&self, other: &Touch) -> bool {
+        self.doer.call == other.doer.call
+            && self.iteration.zip(other.iteration).is_some_and(|(a, b)| a.tile != b.tile)
+    }
+
+    fn follows(&self, earlier: &Touch, past: Past) -> bool {
+        let (before, now) = (earlier.doer, self.doer);
+        let same_line =
+            (before.location, before.rank, before.call) == (now.location, now.rank, now.call);
+        if earlier.scatter && self.scatter && same_line {
+            true
+        } else if self.is_in_other_tile(earlier) {
+            past.grid.follows(before.stamp, Order::Data)
+        } else if (before.stamp.actor, before.call) == (now.stamp.actor, now.call) {
+            // A block's threads go through its iterations each at their own pace.
+            earlier.iteration == self.iteration || earlier.meetings < self.meetings
+        } else {
+            past.own.follows(before.stamp, Order::Data)
+        }
+    }
+
+    /// Why two accesses that nothing has ordered may yet not race, if they may.
+    pub fn doubt_with(&self, other: &Touch) -> Option<Cause> {
+        let view = usize::from(self.is_in_other_tile(other));
+        let apart = self.passed[view] != other.passed[view];
+        self.footprint.doubt.or(other.footprint.doubt).or(apart.then_some(Cause::Steps))
+    }
+}
+
+/// Accesses, found by where they lie.
+#[derive(Default)]
+struct Touches {
+    all: Vec<Touch>,
+    /// The first element of each, with its position among all, in order.
+    starts: Vec<(u64, usize)>,
+    longest: u64,
+}
+
+impl Touches {
+    fn add(&mut self, touch: Touch) {
+        let span = touch.footprint.span();
+        let place = self.starts.partition_point(|&(start, _)| start <= span.start);
+        self.starts.insert(place, (span.start, self.all.len()));
+        self.longest = self.longest.max(span.end - span.start);
+        self.all.push(touch);
+    }
+
+    /// At least those that have an element of `span`.
+    fn near(&self, span: Range<u64>) -> impl Iterator<Item = &Touch> {
+        let first = self.starts.partition_point(|&(start, _)| start + self.longest <= span.start);
+        let near = self.starts[first..].iter().take_while(move |&&(start, _)| start < span.end);
+        near.map(|&(_, position)| &self.all[position])
+    }
 }
 
 #[derive(Default)]
 pub struct History {
-    pub stores: Vec<Touch>,
-    loads: Vec<Touch>,
+    /// The caller's latest write, which is of everything.
+    caller: Option<Touch>,
+    stores: Touches,
+    loads: Touches,
 }
 
 impl History {
     /// The earlier accesses that `touch` conflicts with and does not follow, each with an element.
+    /// `work` counts the runs that are compared.
     pub fn races<'a>(
         &'a self,
         touch: &'a Touch,
-        clock: &'a Clock,
+        past: Past<'a>,
+        work: &'a mut usize,
     ) -> impl Iterator<Item = (&'a Touch, u64)> {
-        let ordered = |earlier: &Touch| {
-            let (before, now) = (earlier.doer, touch.doer);
-            if earlier.scatter
-                && touch.scatter
-                && (before.location, before.rank, before.call) == (now.location, now.rank, now.call)
-            {
-                return true;
+        let span = touch.footprint.span();
+        let loads = self.loads.near(if touch.store { span.clone() } else { 0..0 });
+        self.caller.iter().chain(self.stores.near(span)).chain(loads).filter_map(move |earlier| {
+            *work += 1;
+            if touch.unchecked || earlier.unchecked || touch.follows(earlier, past) {
+                return None;
             }
-            // A block's threads go through its iterations each at their own pace.
-            let same_launch = (before.stamp.actor, before.call) == (now.stamp.actor, now.call);
-            if same_launch {
-                earlier.iteration == touch.iteration || earlier.meetings < touch.meetings
-            } else {
-                clock.follows(before.stamp, Order::Data)
-            }
-        };
-        self.conflicting(touch)
-            .filter(move |earlier| !ordered(earlier))
-            .filter_map(|earlier| Some((earlier, earlier.footprint.meets(&touch.footprint)?)))
+            *work += earlier.footprint.runs();
+            Some((earlier, earlier.footprint.meets(&touch.footprint)?))
+        })
     }
 
-    /// The earlier accesses that `touch` is compared with.
-    fn conflicting(&self, touch: &Touch) -> impl Iterator<Item = &Touch> {
-        self.stores.iter().chain(if touch.store { &self.loads[..] } else { &[] })
-    }
-
-    /// What a search for `touch` is worth in operations.
-    pub fn cost(&self, touch: &Touch) -> u64 {
-        let runs: usize =
-            self.conflicting(touch).map(|earlier| earlier.footprint.cost(&touch.footprint)).sum();
-        (runs / LANES_AN_OPERATION) as u64
+    /// At least those stores in the call of `load` that have an element of it.
+    pub fn stores_near<'a>(&'a self, load: &'a Touch) -> impl Iterator<Item = &'a Touch> {
+        self.stores.near(load.footprint.span()).filter(|store| store.doer.call == load.doer.call)
     }
 
     pub fn add(&mut self, touch: Touch) {
-        // Whatever follows the caller's write follows all that came before it.
-        if touch.doer.block.is_none() {
-            *self = Self::default();
+        match (touch.doer.block, touch.store) {
+            // Whatever follows the caller's write follows all that came before it.
+            (None, _) => *self = Self { caller: Some(touch), ..Self::default() },
+            (_, true) => self.stores.add(touch),
+            (_, false) => self.loads.add(touch),
         }
-        if touch.store { self.stores.push(touch) } else { self.loads.push(touch) }
     }
 }
 

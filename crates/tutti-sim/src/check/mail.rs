@@ -1,8 +1,8 @@
 //! The slots that collectives go through: each must be written, taken and written again in that order.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
+use rustc_hash::FxHashMap;
 use tutti_ir::{Counter, Mail, Op, Protocol, Route};
 
 use super::block::Block;
@@ -32,9 +32,9 @@ struct Slot {
 
 #[derive(Default)]
 pub struct Mailboxes {
-    slots: HashMap<Address, Slot>,
+    slots: FxHashMap<Address, Slot>,
     /// By variant, actor and counter.
-    counts: HashMap<(usize, usize, u32), u64>,
+    counts: FxHashMap<(usize, usize, u32), u64>,
 }
 
 /// Whether mail is pulled from its sender, and how a take must come before the slot's next write.
@@ -85,8 +85,11 @@ impl Block<'_> {
     /// The step of `op`, and the peers that it names.
     fn parties(&mut self, op: &Op, mail: Mail) -> Result<(u64, Vec<usize>), Stop> {
         let others = (0..self.setting.world).filter(|&peer| peer != self.frame.rank).collect();
-        let peers =
-            if mail.route == Route::One { vec![self.peer(op, op.operands[1])?] } else { others };
+        let peers = if mail.route == Route::One {
+            self.peers(op, op.operands[1])?.collect()
+        } else {
+            others
+        };
         Ok((self.frame.get(op.operands[0]).bits[0], peers))
     }
 
@@ -169,7 +172,6 @@ impl Block<'_> {
                 None => return Err(misuse(state, "is taken before it is written", &[doer])),
             }
         }
-        self.forget(&op.results);
-        Ok(())
+        self.forget(&op.results)
     }
 }

@@ -1,6 +1,11 @@
 //! What the checker has to say.
 
+use std::collections::BTreeMap;
+
 use tutti_ir::Location;
+
+/// The advice for a flaw that only some calls show.
+pub const RULE_OUT: &str = "if no caller passes such values, rule them out with `assert`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -44,11 +49,66 @@ impl Finding {
     }
 }
 
-/// Something that may or may not be a flaw.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Undecided {
-    pub location: Location,
-    pub reason: String,
+/// Why the checker cannot be sure of something.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cause {
+    Data,
+    /// There are too many iterations or elements to go through.
+    Size,
+    /// Steps that were not followed lie in between.
+    Steps,
+}
+
+impl Cause {
+    /// The end of a sentence that starts with "whether".
+    pub fn predicate(self) -> &'static str {
+        match self {
+            Self::Data => "depends on data",
+            Self::Size => "would take too long to find out",
+            Self::Steps => "depends on steps that are not checked",
+        }
+    }
+}
+
+/// What may or may not be flaws: each a place and a reason, with advice.
+#[derive(Clone, Debug, Default)]
+pub struct Doubts(BTreeMap<(Location, String), String>);
+
+impl Doubts {
+    /// The first advice for a place and a reason stays.
+    pub(super) fn add(&mut self, location: Location, reason: String, help: &str) {
+        self.0.entry((location, reason)).or_insert_with(|| help.into());
+    }
+
+    /// A flaw of a call that the kernel accepts, and was perhaps not meant for.
+    pub(super) fn add_odd(&mut self, finding: &Finding, oddity: &str) {
+        let what = match finding.flaw {
+            Flaw::Race => "this access races",
+            Flaw::Deadlock => "ranks wait here for ever",
+            Flaw::Unmatched => "no wait takes this signal",
+            Flaw::Unwritten => "this reads scratch that nothing has written",
+            Flaw::Rank => "this rank does not exist",
+        };
+        let Finding { message, circumstances, .. } = finding;
+        let help = format!("{RULE_OUT}\n{message}\nfound at {circumstances}");
+        self.add(finding.sites[0].0, format!("{what} if {oddity}"), &help);
+    }
+
+    pub fn extend(&mut self, other: Doubts) {
+        other
+            .0
+            .into_iter()
+            .for_each(|((location, reason), help)| self.add(location, reason, &help));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// In the order of the source.
+    pub fn iter(&self) -> impl Iterator<Item = (Location, &str, &str)> {
+        self.0.iter().map(|((location, reason), help)| (*location, &**reason, &**help))
+    }
 }
 
 /// One thing that a block, or a rank's caller, did.

@@ -1,27 +1,35 @@
 //! One sequence of calls on all ranks: their callers, their launches, and the state that they share.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::future::{Future, poll_fn};
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tutti_abi::{Access, ScalarRole, Signature};
-use tutti_ir::{Location, TensorId};
+use tutti_ir::{Location, OpKind, TensorId};
 
+use super::Options;
+use super::accesses::Unwritten;
 use super::block::Block;
 use super::clocks::{Clock, Order};
 use super::footprint::Footprint;
-use super::history::{Doer, History, Touch};
+use super::history::{Doer, History, Past, Touch};
 use super::mail::Mailboxes;
-use super::needed::needed_values;
-use super::report::{Event, Finding, Flaw, Undecided};
+use super::report::{Doubts, Event, Finding, Flaw};
 use super::scenarios::Call;
+use super::slice::Slice;
 use super::steps::Channels;
-use super::{Options, Variant};
 
-/// Why a run ends early: a flaw, or else something that has been noted as undecided.
-pub type Stop = Option<Box<Finding>>;
+/// Why a run ends early.
+pub enum Stop {
+    Flaw(Box<Finding>),
+    TooLong,
+    /// A call fails an assertion, and so is not one that the kernel is for.
+    Refused,
+}
+
 pub type Task<'a> = Pin<Box<dyn Future<Output = Result<(), Stop>> + 'a>>;
 
 /// One rank's copy of a tensor. Scratch belongs to a variant.
@@ -32,35 +40,45 @@ pub struct Copy {
     pub rank: usize,
 }
 
+/// What is being checked.
+pub struct Subject<'a> {
+    pub signature: &'a Signature,
+    /// One for each variant.
+    pub slices: Vec<Slice>,
+    pub options: Options<'a>,
+}
+
 /// What does not change during a run.
 pub struct Setting<'a> {
-    pub signature: &'a Signature,
-    pub variants: &'a [&'a Variant],
-    /// For each variant, which values bear on an address or on control.
-    pub needed: Vec<Vec<bool>>,
+    pub subject: &'a Subject<'a>,
     pub calls: &'a [Call],
-    pub options: Options,
     pub world: usize,
     /// Each rank has this many actors: its blocks, and last its caller.
     pub stride: usize,
+    /// The most operations.
+    pub limit: u64,
+    /// Whether accesses are left out, to see only how far control gets.
+    pub dry: bool,
     pub state: RefCell<State>,
 }
 
 #[derive(Default)]
 pub struct State {
-    pub histories: HashMap<Copy, History>,
+    pub histories: FxHashMap<Copy, History>,
     pub channels: Channels,
     pub mailboxes: Mailboxes,
     /// Each waiting block, and the rank that it waits for.
     pub blocked: BTreeMap<usize, (Doer, usize)>,
     pub moved: bool,
     pub operations: u64,
-    /// Whether steps have been taken on a guess about data, so that nothing after is certain.
-    pub guessed: bool,
-    pub undecided: BTreeSet<Undecided>,
-    /// It counts only if no race explains it.
-    pub unwritten: Option<(Box<Finding>, Doer)>,
+    /// Whether some loop has had longer tiles than its variant gives it.
+    pub stretched: bool,
+    pub unwritten: Vec<Unwritten>,
+    /// Each branch's or loop's regions that have run.
+    pub reached: FxHashSet<(Location, usize)>,
+    pub undecided: Doubts,
     pub timeline: Vec<Event>,
+    pub finding: Option<Box<Finding>>,
 }
 
 impl State {
@@ -69,11 +87,7 @@ impl State {
         doers.iter().for_each(|doer| {
             self.timeline.get_mut(doer.event).into_iter().for_each(|event| event.failing = true)
         });
-        Some(finding)
-    }
-
-    pub fn doubt(&mut self, location: Location, reason: String) {
-        self.undecided.insert(Undecided { location, reason });
+        Stop::Flaw(finding)
     }
 }
 
@@ -97,7 +111,7 @@ impl Setting<'_> {
             event: timeline.len(),
         };
         clock.depth += 1;
-        timeline.extend(self.options.traced.then(|| Event {
+        timeline.extend(self.subject.options.traced.then(|| Event {
             rank,
             block,
             time: clock.depth,
@@ -124,16 +138,22 @@ impl Setting<'_> {
                 doer,
                 store: true,
                 scatter: false,
-                iteration: 0,
+                iteration: None,
                 meetings: 0,
                 footprint: Footprint::everything(),
+                unchecked: false,
+                passed: [clock.passed.clone(), clock.passed.clone()],
             };
             for (tensor, _) in (0..)
                 .map(TensorId)
-                .zip(&self.signature.tensors)
+                .zip(&self.subject.signature.tensors)
                 .filter(|(_, tensor)| tensor.access != Access::Scratch)
             {
-                self.touch(Copy { variant: None, tensor, rank }, write.clone(), &clock)?;
+                self.touch(
+                    Copy { variant: None, tensor, rank },
+                    write.clone(),
+                    Past { own: &clock, grid: &clock },
+                )?;
             }
             let count = self.calls.get(call).map_or(0, |call| call.blocks);
             let mut blocks: Vec<Block> =
@@ -176,21 +196,37 @@ impl Setting<'_> {
         )
     }
 
-    fn circumstances(&self) -> String {
+    fn circumstances(&self, stretched: bool) -> String {
         let describe = |call: &Call| {
-            let free = self.signature.scalars.iter().zip(&call.scalars).filter(|(scalar, _)| {
-                !scalar.dtype.is_float() && !matches!(scalar.role, ScalarRole::Specialised(_))
-            });
-            let scalars: String = free
-                .map(|(scalar, &word)| format!("{}={}, ", scalar.name, scalar.dtype.integer(word)))
-                .collect();
+            let free = self.subject.signature.scalars.iter().zip(&call.scalars).filter(
+                |(scalar, word)| {
+                    let is_usual = scalar.dtype.is_float() && scalar.bind(None) == Ok(**word);
+                    !is_usual && !matches!(scalar.role, ScalarRole::Specialised(_))
+                },
+            );
+            let scalars: String = free.map(|(scalar, &word)| scalar.show(word) + ", ").collect();
             format!("({scalars}blocks={})", call.blocks)
         };
-        format!(
-            "world {}, calls {}",
-            self.world,
-            self.calls.iter().map(describe).collect::<Vec<_>>().join(", ")
-        )
+        let calls: Vec<String> = self.calls.iter().map(describe).collect();
+        let tiles = if stretched { ", with longer tiles where there are many" } else { "" };
+        format!("world {}, calls {}{tiles}", self.world, calls.join(", "))
+    }
+
+    fn run(&self) -> Result<(), Stop> {
+        let callers = (0..self.world).map(|rank| Box::pin(self.caller(rank)) as Task);
+        let mut all = Box::pin(together(callers.collect()));
+        loop {
+            match all.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => break outcome?,
+                Poll::Pending if std::mem::take(&mut self.state.borrow_mut().moved) => {}
+                Poll::Pending => return Err(self.deadlock()),
+            }
+        }
+        let state = &mut *self.state.borrow_mut();
+        match state.channels.unmatched() {
+            Some((finding, doer)) => Err(state.blame(finding, &[doer])),
+            None => self.unwritten(state).map_or(Ok(()), Err),
+        }
     }
 }
 
@@ -207,53 +243,31 @@ async fn together(mut tasks: Vec<Task<'_>>) -> Result<(), Stop> {
     poll_fn(poll).await
 }
 
-/// `operations` counts on toward the limit.
-pub fn run(
-    signature: &Signature,
-    variants: &[&Variant],
-    calls: &[Call],
-    options: Options,
-    operations: &mut u64,
-) -> Result<(BTreeSet<Undecided>, Vec<Event>), Box<Finding>> {
-    let (world, stride) = (
-        variants[0].kernel.world as usize,
-        calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1,
-    );
-    let needed = variants.iter().map(|variant| needed_values(&variant.kernel)).collect();
-    let setting = Setting {
-        signature,
-        variants,
-        needed,
+/// Follows `calls` for at most `limit` operations.
+pub fn run(subject: &Subject, calls: &[Call], limit: u64) -> State {
+    let setting = |dry| Setting {
+        subject,
         calls,
-        options,
-        world,
-        stride,
-        state: RefCell::new(State { operations: *operations, ..State::default() }),
+        world: subject.slices[0].kernel.world as usize,
+        stride: calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1,
+        limit,
+        dry,
+        state: RefCell::default(),
     };
-    let mut all =
-        Box::pin(together((0..world).map(|rank| Box::pin(setting.caller(rank)) as Task).collect()));
-    let outcome = loop {
-        match all.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(outcome) => break outcome,
-            Poll::Pending if std::mem::take(&mut setting.state.borrow_mut().moved) => {}
-            Poll::Pending => break Err(setting.deadlock()),
-        }
+    // What goes wrong in a call that fails an assertion later is no flaw of the kernel.
+    let is_refused = || {
+        let mut ops = subject.slices.iter().flat_map(|slice| slice.kernel.body.walk());
+        ops.any(|op| matches!(op.kind, OpKind::Assert(_)))
+            && matches!(setting(true).run(), Err(Stop::Refused))
     };
-    let mut state = setting.state.take();
-    *operations = state.operations;
-    let late = |state: &mut State| {
-        state
-            .channels
-            .unmatched()
-            .or(state.unwritten.take())
-            .and_then(|(finding, doer)| state.blame(finding, &[doer]))
-    };
-    match outcome.map_or_else(|stop| stop, |()| late(&mut state)).filter(|_| !state.guessed) {
-        Some(finding) => Err(Box::new(Finding {
-            circumstances: setting.circumstances(),
-            timeline: state.timeline,
-            ..*finding
-        })),
-        None => Ok((state.undecided, state.timeline)),
+    let setting = setting(false);
+    let (outcome, mut state) = (setting.run(), setting.state.take());
+    if let Err(Stop::Flaw(finding)) = outcome
+        && !is_refused()
+    {
+        let (circumstances, timeline) =
+            (setting.circumstances(state.stretched), std::mem::take(&mut state.timeline));
+        state.finding = Some(Box::new(Finding { circumstances, timeline, ..*finding }));
     }
+    state
 }

@@ -1,4 +1,5 @@
-//! The calls to check, with shapes that follow from the tile sizes.
+//! The sequences of calls to check: standard ones, whose shapes follow from the tile sizes, and
+//! those of a kernel's own [cases](Cases).
 
 use std::collections::BTreeSet;
 
@@ -6,6 +7,7 @@ use tutti_abi::{Number, ScalarRole, Signature};
 use tutti_ir::{Extent, Kernel, OpKind};
 
 use super::Variant;
+use super::cases::{Case, Cases, Worth};
 
 #[derive(Clone, PartialEq)]
 pub struct Call {
@@ -17,9 +19,79 @@ pub struct Call {
 /// The grids of the short shapes: several tiles for each block, and one.
 const GRIDS: [i64; 2] = [1, 3];
 const LONG_GRID: i64 = 2;
+/// How many cases that take different steps are each called after each other.
+const PAIRED: usize = 12;
+
+impl Call {
+    /// On a grid of at most `grid` blocks, if the scalars give valid shapes.
+    fn new(number: usize, variant: &Variant, scalars: Vec<u64>, grid: i64) -> Option<Self> {
+        let own = &variant.kernel.signature;
+        own.tensors.iter().try_for_each(|tensor| own.bytes(tensor, &scalars).map(drop)).ok()?;
+        let count = |tiles| own.evaluate(tiles, &scalars).unwrap_or(grid);
+        let bound =
+            variant.tiles.as_ref().map_or(grid, |loops| loops.iter().map(count).max().unwrap_or(1));
+        Some(Call { variant: number, blocks: bound.clamp(1, grid) as usize, scalars })
+    }
+}
+
+/// `words`, or if an assertion refuses them, a call like them that it admits. Multiples of admitted
+/// lengths meet most conditions on sizes.
+fn admitted(
+    signature: &Signature,
+    world: u32,
+    words: Vec<u64>,
+    cases: Option<&Cases>,
+) -> Option<Vec<u64>> {
+    if signature.admits(&words, world) {
+        return Some(words);
+    }
+    let like = |case: &Case| {
+        let round = |((scalar, &word), &unit): ((&tutti_abi::Scalar, &u64), &u64)| match scalar.role
+        {
+            ScalarRole::Dimension => word.max(1).next_multiple_of(unit.max(1)),
+            _ => unit,
+        };
+        signature.scalars.iter().zip(&words).zip(&case.scalars).map(round).collect::<Vec<_>>()
+    };
+    let usual = || cases.into_iter().flat_map(Cases::iter).filter(|case| case.oddity.is_none());
+    let mut tried = usual().map(like).chain(usual().map(|case| case.scalars.clone()));
+    tried.find(|words| signature.admits(words, world))
+}
+
+/// The sequences that try the cases, each with its first case and what it is worth.
+pub fn of_cases<'a>(variant: &Variant, cases: &'a Cases) -> Vec<(&'a Case, Worth, Vec<Call>)> {
+    let kernel = &variant.kernel;
+    // Only scratch outlives a call, and only signals can pair up differently on another grid.
+    let has_scratch = cases.use_scratch();
+    let signals =
+        kernel.body.walk().any(|op| matches!(op.kind, OpKind::Signal(_) | OpKind::Wait(_)));
+    let calls = |cases: &[&Case], grid| {
+        cases
+            .iter()
+            .filter_map(|case| Call::new(0, variant, case.scalars.clone(), grid))
+            .collect::<Vec<_>>()
+    };
+    let mut all = vec![];
+    for case in cases.iter() {
+        for &grid in &GRIDS[usize::from(!signals)..] {
+            all.push((case, case.worth, calls(&vec![case; 1 + usize::from(has_scratch)], grid)));
+        }
+    }
+    let mut paths = BTreeSet::new();
+    let distinct =
+        cases.iter().filter(|case| has_scratch && case.oddity.is_none() && paths.insert(case.path));
+    let distinct: Vec<&Case> = distinct.take(PAIRED).collect();
+    for (position, &a) in distinct.iter().enumerate() {
+        all.extend(
+            distinct[..position].iter().map(|&b| (a, Worth::Detail, calls(&[a, b, a], GRIDS[1]))),
+        );
+    }
+    all.dedup_by(|a, b| a.2 == b.2);
+    all
+}
 
 /// For each scalar, how far it must go to give every rank one more tile.
-fn units(kernel: &Kernel) -> Vec<i64> {
+pub fn units(kernel: &Kernel) -> Vec<i64> {
     let (definitions, mut units) = (kernel.definitions(), vec![1; kernel.signature.scalars.len()]);
     for op in kernel.body.walk() {
         let OpKind::Tiles(axes) = &op.kind else { continue };
@@ -45,7 +117,11 @@ fn units(kernel: &Kernel) -> Vec<i64> {
 }
 
 /// Sequences of back-to-back calls, the smallest first.
-pub fn all(signature: &Signature, variants: &[&Variant]) -> Vec<Vec<Call>> {
+pub fn standard(
+    signature: &Signature,
+    variants: &[&Variant],
+    cases: Option<&Cases>,
+) -> Vec<Vec<Call>> {
     let units: Vec<Vec<i64>> = variants.iter().map(|variant| units(&variant.kernel)).collect();
     // `tiles` gives each dimension's whole tiles, after which comes a partial one. Below zero it is empty.
     let call = |turn: usize, grid: i64, tiles: &dyn Fn(usize) -> i64| {
@@ -64,14 +140,8 @@ pub fn all(signature: &Signature, variants: &[&Variant]) -> Vec<Vec<Call>> {
                 .filter(|number| number.to_word(signature.scalars[index].dtype).is_some())
                 .or(Some(Number::Int(1)))
         };
-        let (scalars, own) = (signature.bind(value).ok()?, &variants[number].kernel.signature);
-        own.tensors.iter().try_for_each(|tensor| own.shape(tensor, &scalars).map(drop)).ok()?;
-        let count = |tiles| signature.evaluate(tiles, &scalars).unwrap_or(grid);
-        let bound = variants[number]
-            .tiles
-            .as_ref()
-            .map_or(grid, |loops| loops.iter().map(count).max().unwrap_or(1));
-        Some(Call { variant: number, blocks: bound.clamp(1, grid) as usize, scalars })
+        let scalars = admitted(signature, world as u32, signature.bind(value).ok()?, cases)?;
+        Call::new(number, variants[number], scalars, grid)
     };
     let mut scenarios: Vec<Vec<Call>> = vec![];
     for tiles in 0..3 {
@@ -102,6 +172,7 @@ pub fn all(signature: &Signature, variants: &[&Variant]) -> Vec<Vec<Call>> {
         let tiles = |index| if index == long { 3 * i64::from(slots) * LONG_GRID } else { 0 };
         scenarios.push((0..2).filter_map(|turn| call(turn, LONG_GRID, &tiles)).collect());
     }
+    scenarios.retain(|calls| !calls.is_empty());
     scenarios.dedup();
     scenarios
 }

@@ -8,7 +8,7 @@ use tutti_ir::{Op, OpKind, Scope};
 use super::block::Block;
 use super::clocks::{Clock, News, Order};
 use super::history::Doer;
-use super::report::{Finding, Flaw};
+use super::report::{Cause, Finding, Flaw};
 use super::run::{State, Stop};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +18,14 @@ struct Link {
     is_signal: bool,
     from: usize,
     to: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The steps that have not been waited for.
+    steps: VecDeque<(Doer, Rc<News>)>,
+    /// Whether an undecided step has come after those, so that later ones cannot be paired up.
+    undecided: bool,
 }
 
 /// One rank's blocks as they meet.
@@ -32,8 +40,7 @@ struct Meeting {
 
 #[derive(Default)]
 pub struct Channels {
-    /// The steps that have not been waited for.
-    links: BTreeMap<Link, VecDeque<(Doer, Rc<News>)>>,
+    links: BTreeMap<Link, Queue>,
     meetings: BTreeMap<usize, Meeting>,
 }
 
@@ -51,8 +58,8 @@ fn unmatched(signal: Doer, to: usize) -> Box<Finding> {
 
 impl Channels {
     pub fn unmatched(&self) -> Option<(Box<Finding>, Doer)> {
-        self.links.iter().find_map(|(link, steps)| {
-            steps.front().map(|&(doer, _)| (unmatched(doer, link.to), doer))
+        self.links.iter().find_map(|(link, queue)| {
+            queue.steps.front().map(|&(doer, _)| (unmatched(doer, link.to), doer))
         })
     }
 }
@@ -60,10 +67,14 @@ impl Channels {
 impl Block<'_> {
     pub async fn step(&mut self, op: &Op) -> Result<(), Stop> {
         self.meetings += 1;
-        if op.kind != OpKind::Converge(Scope::Grid)
-            && op.sync().is_none_or(|sync| sync.scope == Scope::Block)
-        {
-            return self.step_with_peers(op, Some(self.number)).await;
+        let is_grid = op.kind == OpKind::Converge(Scope::Grid)
+            || op.sync().is_some_and(|sync| sync.scope == Scope::Grid);
+        let block = (!is_grid).then_some(self.number);
+        if self.uncertain.is_some() && op.sync().is_some() {
+            return self.skip(op, block);
+        }
+        if !is_grid {
+            return self.step_with_peers(op, block).await;
         }
         // The last block to arrive takes the step for all.
         let (rank, doer) = (self.frame.rank, self.event(op, || "meet the grid".into()));
@@ -88,7 +99,49 @@ impl Block<'_> {
             let outcome = self.until(doer, usize::MAX, outcome).await;
             self.clock.join_all(&outcome);
         }
+        if self.uncertain.is_some() {
+            self.pass(self.own_lane(None), None);
+        } else {
+            self.grid_clock = self.clock.clone();
+        }
         self.tick();
+        Ok(())
+    }
+
+    /// The lane of undecided steps that this block, or else its grid, takes without the other ranks.
+    fn own_lane(&self, block: Option<usize>) -> usize {
+        self.setting.stride + self.setting.actor(self.frame.rank, block)
+    }
+
+    /// Goes past an undecided step of this block, or else of its grid.
+    fn pass(&mut self, lane: usize, block: Option<usize>) {
+        self.clock.passed.count(lane);
+        if block.is_none() {
+            self.grid_clock.passed.count(lane);
+        }
+    }
+
+    /// Goes past a step that may not be taken, or that may be with any peer.
+    fn skip(&mut self, op: &Op, block: Option<usize>) -> Result<(), Stop> {
+        let Some(&peer) = op.operands.first() else {
+            self.pass(self.setting.actor(0, block), block);
+            return Ok(());
+        };
+        let (rank, waits) = (self.frame.rank, matches!(op.kind, OpKind::Wait(_)));
+        for peer in self.peers(op, peer)? {
+            let (from, to) = if waits { (peer, rank) } else { (rank, peer) };
+            let state = &mut *self.setting.state.borrow_mut();
+            let queue =
+                state.channels.links.entry(Link { block, is_signal: true, from, to }).or_default();
+            if waits {
+                queue.steps.clear();
+            }
+            (queue.undecided, state.moved) = (true, true);
+        }
+        // Even a signal makes the grid meet.
+        if waits || block.is_none() {
+            self.pass(self.own_lane(block), block);
+        }
         Ok(())
     }
 
@@ -108,7 +161,12 @@ impl Block<'_> {
 
     async fn step_with_peers(&mut self, op: &Op, block: Option<usize>) -> Result<(), Stop> {
         let Some(sync) = op.sync() else { return Ok(()) };
-        let named = op.operands.first().map(|&peer| self.peer(op, peer)).transpose()?;
+        if op.operands.first().is_some_and(|&peer| !self.frame.get(peer).is_exact()) {
+            self.doubt_steps(op, Cause::Data);
+            return self.skip(op, block);
+        }
+        let named = op.operands.first().map(|&peer| self.peers(op, peer)).transpose()?;
+        let named = named.map(|peers| peers.start);
         let (rank, peers, is_signal) = (
             self.frame.rank,
             named.map_or(0..self.setting.world, |peer| peer..peer + 1),
@@ -131,22 +189,24 @@ impl Block<'_> {
                 Rc::new(News { released, sent: self.clock.clone() }),
                 &mut *self.setting.state.borrow_mut(),
             );
-            peers.clone().for_each(|to| {
-                state
-                    .channels
-                    .links
-                    .entry(Link { block, is_signal, from: rank, to })
-                    .or_default()
-                    .push_back((doer, news.clone()))
-            });
+            for to in peers.clone() {
+                let link = Link { block, is_signal, from: rank, to };
+                let queue = state.channels.links.entry(link).or_default();
+                queue.steps.extend((!queue.undecided).then(|| (doer, news.clone())));
+            }
             state.moved = true;
         }
         self.tick();
         for from in peers.filter(|_| !matches!(op.kind, OpKind::Signal(_))) {
             let link = Link { block, is_signal, from, to: rank };
-            let (sender, news) = self
-                .until(doer, from, |state| state.channels.links.get_mut(&link)?.pop_front())
-                .await;
+            let next = |state: &mut State| {
+                let queue = state.channels.links.get_mut(&link)?;
+                queue.steps.pop_front().map(Some).or(queue.undecided.then_some(None))
+            };
+            let Some((sender, news)) = self.until(doer, from, next).await else {
+                self.pass(self.own_lane(block), block);
+                continue;
+            };
             if is_signal && sender.call < self.call {
                 return Err(self
                     .setting

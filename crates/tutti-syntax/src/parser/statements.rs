@@ -14,7 +14,7 @@ fn remedy_for(keyword: &str) -> Option<&'static str> {
         "while" => "loop with `for i in range(...)`; to wait for a peer, use `wait(r)`",
         "break" | "continue" => "put the rest of the loop's body under an `if`",
         "def" => "define helpers at the top of the file",
-        "raise" => "use `assert` to refuse compile-time values",
+        "raise" => "use `assert` to refuse values",
         "class" | "try" | "with" | "global" | "nonlocal" | "del" | "async" | "yield" => {
             "a kernel holds assignments, calls, `for`, `if`, `assert` and `return`"
         }

@@ -9,8 +9,11 @@ use tutti_bundle::Settings;
 use tutti_sim::check::Event;
 use tutti_tune::show_choices;
 
+use super::files::keep_apart;
 use super::options::{KernelOptions, world_parser};
-use super::{note, say, trace};
+use super::warnings::Warnings;
+use super::{say, trace};
+use crate::error::record;
 use crate::{Compiler, Error, Kernel};
 
 /// Every target has the same sync IR, until the last pass that the checker does not see.
@@ -41,6 +44,7 @@ pub struct Check {
 
 impl Check {
     pub fn execute(self) -> Result<(), Error> {
+        keep_apart(&[self.kernel.file()], &[("--trace", self.trace.as_deref())])?;
         let outcome = self.check();
         let timeline = outcome.as_ref().unwrap_or_else(|error| &error.timeline);
         if let Some(path) = self.trace.as_ref().filter(|_| outcome.is_ok() || !timeline.is_empty())
@@ -59,16 +63,22 @@ impl Check {
         }
         let (kernel, settings) = (self.kernel.open()?, self.kernel.settings(&[])?);
         let (mut variants, mut calls, mut timeline) = (0, 0, vec![]);
-        let (mut undecided, mut aliases, mut identity) = (BTreeSet::new(), BTreeSet::new(), None);
+        let (mut warnings, mut aliases, mut identity) =
+            (Warnings::default(), BTreeSet::new(), None);
         for &world in &self.world {
             let compiler = self.compiler(&kernel, world, &settings)?;
-            let survey = compiler.survey(self.trace.is_some())?;
+            let survey = compiler.survey(self.trace.is_some());
+            match self.message_format {
+                Format::Human => warnings.show(&compiler),
+                Format::Json => (warnings.fresh(&compiler).iter())
+                    .try_for_each(|warning| say(record(kernel.source(), warning, "warning")))?,
+            }
+            let survey = survey?;
             (variants, calls, timeline) = (
                 variants + survey.variants,
                 calls + survey.coverage.calls,
                 survey.coverage.timeline,
             );
-            undecided.extend(survey.coverage.undecided);
             aliases.extend(survey.aliases);
             identity = Some(compiler.identity().clone());
         }
@@ -79,14 +89,7 @@ impl Check {
             !may || !refused.contains(&(input.clone(), output.clone(), false))
         });
 
-        let file = kernel.source().name();
         if self.message_format == Format::Json {
-            for doubt in &undecided {
-                let place = json!({ "file": file, "line": doubt.location.line, "column": doubt.location.column });
-                say(
-                    json!({ "level": "warning", "kind": "undecided", "message": doubt.reason, "place": place }),
-                )?;
-            }
             let in_place: Vec<_> = aliases
                 .iter()
                 .map(|(input, output, may)| json!({ "in": input, "out": output, "allowed": may }))
@@ -97,15 +100,9 @@ impl Check {
             )?;
             return Ok(timeline);
         }
-        undecided.iter().for_each(|doubt| {
-            note(format!(
-                "warning[undecided]: {file}:{}:{}: {}",
-                doubt.location.line, doubt.location.column, doubt.reason
-            ))
-        });
         let (worlds, but) = (
             self.world.iter().map(u32::to_string).collect::<Vec<_>>().join(", "),
-            if undecided.is_empty() { "" } else { " in what could be decided" },
+            if warnings.has_undecided() { " in what could be decided" } else { "" },
         );
         say(format!("{}: no race or deadlock{but}", identity.kernel))?;
         say(format!("  covered: worlds {worlds}; {variants} variants; {calls} calls, from empty to many tiles a block; {}", show_choices(&identity.settings)).trim_end_matches("; "))?;

@@ -7,7 +7,9 @@ use rayon::prelude::*;
 use tutti_bundle::{Bundle, Settings, Table, Topology};
 use tutti_codegen::Stage;
 
+use super::files::keep_apart;
 use super::options::{KernelOptions, read_table, warn_if_untuned, world_parser};
+use super::warnings::Warnings;
 use super::{note, say};
 use crate::{Compiler, Error, VERSION};
 
@@ -69,6 +71,10 @@ fn combinations(settings: &Settings) -> Result<Vec<Settings>, Error> {
 
 impl Compile {
     pub fn execute(self) -> Result<(), Error> {
+        keep_apart(
+            &[self.kernel.file(), ("the tuning table", self.tuning.as_deref())],
+            &[("--output", self.output.as_deref())],
+        )?;
         let (kernel, table) = (self.kernel.open()?, read_table(self.tuning.as_deref())?);
         let mut compilers: Vec<Compiler> = vec![];
         for settings in combinations(&self.kernel.settings(&[])?)? {
@@ -94,17 +100,18 @@ impl Compile {
                 compilers.push(compiler);
             }
         }
+        let mut warnings = Warnings::default();
         let Some(directory) = &self.output else {
             return self.emit.iter().try_for_each(|&emit| {
-                compilers.iter().try_for_each(|compiler| print(compiler, &table, emit))
+                compilers.iter().try_for_each(|compiler| {
+                    print(compiler, &table, emit).map(|()| warnings.show(compiler))
+                })
             });
         };
-        let programs = compilers
-            .par_iter()
-            .map(|compiler| compiler.compile(&table))
-            .collect::<Vec<_>>()
-            .into_iter()
-            .collect::<Result<Vec<_>, _>>()?;
+        let programs: Vec<_> =
+            compilers.par_iter().map(|compiler| compiler.compile(&table)).collect();
+        compilers.iter().for_each(|compiler| warnings.show(compiler));
+        let programs = programs.into_iter().collect::<Result<Vec<_>, _>>()?;
         let variants: usize = programs.iter().map(|program| program.variants.len()).sum();
         Bundle { compiler: VERSION.into(), source: kernel.source().text().into(), programs }
             .write(directory)?;

@@ -9,6 +9,7 @@ use tutti_abi::{DType, MAX_WORLD};
 use tutti_bundle::{Settings, Table};
 use tutti_runtime::{DeviceKind, Group, Options};
 
+use super::files::Named;
 use super::{note, units};
 use crate::{Compiler, Error, Kernel, Request, VERSION};
 
@@ -56,9 +57,21 @@ pub struct KernelOptions {
     /// Do not look for races and deadlocks first
     #[arg(long)]
     pub no_check: bool,
+    /// Make an error of whatever the checker leaves undecided
+    #[arg(long, value_enum, value_name = "WHAT", conflicts_with = "no_check")]
+    deny: Option<Denied>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Denied {
+    Undecided,
 }
 
 impl KernelOptions {
+    pub fn file(&self) -> Named<'_> {
+        ("the kernel", Some(&self.source))
+    }
+
     pub fn open(&self) -> Result<Kernel, Error> {
         Kernel::open(&self.source, self.kernel.as_deref())
     }
@@ -82,11 +95,16 @@ impl KernelOptions {
         Ok(settings)
     }
 
+    pub fn denies_undecided(&self) -> bool {
+        self.deny == Some(Denied::Undecided)
+    }
+
     pub fn request(&self, world: u32, target: &str, settings: Settings) -> Request {
         Request {
             settings,
             strict: self.strict,
             check: !self.no_check,
+            deny_undecided: self.denies_undecided(),
             ..Request::new(world, target)
         }
     }

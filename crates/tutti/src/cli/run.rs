@@ -7,6 +7,7 @@ use tutti_runtime::Group;
 use tutti_sim::Data;
 use tutti_tune::{Workload, show_choices};
 
+use super::files::keep_apart;
 use super::options::{GroupOptions, KernelOptions, dimension};
 use super::subject::{Subject, Wanted};
 use super::tensors::{self, Input};
@@ -50,6 +51,12 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<(), Error> {
+        let read = [
+            self.kernel.file(),
+            ("the input", self.input.as_deref()),
+            ("the tuning table", self.tuning.as_deref()),
+        ];
+        keep_apart(&read, &[("--output", self.output.as_deref())])?;
         let settings = self.kernel.settings(&self.shape)?;
         let input =
             self.input.as_ref().map(|path| Input::read(path, self.group.world)).transpose()?;
@@ -142,6 +149,7 @@ impl Run {
             );
             match compiler
                 .compile_with(&choices)
+                .inspect(|_| subject.warn())
                 .and_then(|program| self.run_once(group, subject, &program, workload))
             {
                 Err(error) if error.kind() == "limit" => {

@@ -1,5 +1,6 @@
 //! What `run` and `bench` run: a kernel compiled now, or a program of a bundle.
 
+use std::cell::RefCell;
 use std::path::Path;
 
 use tutti_abi::Signature;
@@ -11,6 +12,7 @@ use tutti_tune::{Scalars, TuneError, Workload};
 use super::note;
 use super::options::{KernelOptions, read_table, warn_if_untuned};
 use super::tensors::Input;
+use super::warnings::Warnings;
 use crate::compiler::number;
 use crate::{Compiler, Error, Kernel, Request};
 
@@ -20,6 +22,8 @@ pub struct Subject {
     pub compiler: Option<Compiler>,
     /// The dimensions and the scalars that the options and the input give.
     pub scalars: Scalars,
+    /// Those that have been shown.
+    pub warnings: RefCell<Warnings>,
 }
 
 pub struct Wanted<'a> {
@@ -40,11 +44,17 @@ impl Subject {
         let source = &wanted.options.source;
         let shadows_library = Kernel::library().any(|name| Path::new(name) == source)
             && !source.join(MANIFEST).exists();
-        if source.is_dir() && !shadows_library {
+        let subject = if source.is_dir() && !shadows_library {
             Self::from_bundle(group, wanted)
         } else {
             Self::from_source(group, wanted)
-        }
+        };
+        subject.inspect(Self::warn)
+    }
+
+    /// Shows the warnings that are new.
+    pub fn warn(&self) {
+        self.compiler.iter().for_each(|compiler| self.warnings.borrow_mut().show(compiler));
     }
 
     fn from_source(
@@ -65,6 +75,7 @@ impl Subject {
             program: compiler.compile_for(&table, group.platform())?,
             scalars: scalars(compiler.signature(), &settings)?,
             compiler: Some(compiler),
+            warnings: RefCell::default(),
         })
     }
 
@@ -105,10 +116,8 @@ impl Subject {
             ));
         }
         let request = Request {
-            settings: identity.settings.clone(),
             strict: identity.strict,
-            check: !wanted.options.no_check,
-            ..Request::new(identity.world, &identity.target)
+            ..wanted.options.request(identity.world, &identity.target, identity.settings.clone())
         };
         let compiler = (!bundle.source.is_empty())
             .then(|| {
@@ -118,15 +127,23 @@ impl Subject {
                 )
             })
             .transpose()?;
-        if compiler.is_none() {
-            note(format!(
+        match &compiler {
+            Some(compiler) => check_again(compiler, program, wanted.options)?,
+            None if wanted.options.denies_undecided() => {
+                return Err(Error::new(
+                    "undecided",
+                    format!("the source in {directory} is missing, so nothing can be checked"),
+                ));
+            }
+            None => note(format!(
                 "warning: the source in {directory} is missing, so results are not compared"
-            ));
+            )),
         }
         Ok(Self {
             program: (*program).clone(),
             compiler,
             scalars: scalars(&program.signature, settings)?,
+            warnings: RefCell::default(),
         })
     }
 
@@ -144,6 +161,24 @@ impl Subject {
         let Some(compiler) = &self.compiler else { return Ok(false) };
         let meaning = compiler.meaning(&kernel.dispatch(&workload.input.scalars)?.choices)?;
         workload.check(kernel, &meaning, output).map(|()| true).map_err(|error| self.error(error))
+    }
+}
+
+/// Checks the source of a bundle's program. A bundle runs as it was made, also with `--no-check` or
+/// by an earlier release, so a flaw stops it only if what is undecided would.
+fn check_again(
+    compiler: &Compiler,
+    program: &Program,
+    options: &KernelOptions,
+) -> Result<(), Error> {
+    match program.variants.iter().try_for_each(|variant| compiler.check_choices(&variant.choices)) {
+        Err(flaw) if !options.denies_undecided() => {
+            note(format!(
+                "warning: the bundle is run although its source does not pass the checker\n{flaw}\n"
+            ));
+            Ok(())
+        }
+        outcome => outcome,
     }
 }
 

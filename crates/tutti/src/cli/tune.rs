@@ -9,10 +9,12 @@ use tutti_abi::state::MAX_BLOCKS;
 use tutti_bundle::{Entry, FormatError, Table, write_atomically};
 use tutti_tune::{Event, show_choices};
 
+use super::files::keep_apart;
 use super::options::{GroupOptions, KernelOptions};
 use super::sizes::SizeOptions;
 use super::subject::scalars;
 use super::units::{self, show_size};
+use super::warnings::Warnings;
 use super::{note, plot, say};
 use crate::compiler::{Listener, Terms};
 use crate::{Compiler, Error};
@@ -85,6 +87,12 @@ impl Listener for Progress<'_> {
 
 impl Tune {
     pub fn execute(self) -> Result<(), Error> {
+        let written =
+            [("--output", &self.output), ("--plot", &self.plot), ("--trials", &self.trials)];
+        keep_apart(
+            &[self.kernel.file()],
+            &written.map(|(option, path)| (option, path.as_deref())),
+        )?;
         let (start, kernel, settings) =
             (Instant::now(), self.kernel.open()?, self.kernel.settings(&self.sizes.fixed()?)?);
         // A file that is no table is refused now, and not after the search.
@@ -107,6 +115,7 @@ impl Tune {
             Terms { calls, budget: self.budget, most_blocks: self.max_blocks, fresh: self.fresh };
         let entry = compiler.tune(&mut group, &terms, &mut progress);
         progress.bar.finish_and_clear();
+        Warnings::default().show(&compiler);
         let entry = entry?;
 
         say(format!("{:>10} {:>10}  choices", "size", "µs"))?;
@@ -132,9 +141,9 @@ impl Tune {
         if let Some(path) = &self.plot {
             write_atomically(path, plot::svg(&entry)?.as_bytes())?;
         }
-        [&self.output, &self.plot, &self.trials]
+        written
             .into_iter()
-            .flatten()
+            .flat_map(|(_, path)| path)
             .for_each(|path| note(format!("wrote {}", path.display())));
         Ok(())
     }

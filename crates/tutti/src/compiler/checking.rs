@@ -1,20 +1,24 @@
-//! Putting a kernel's lowered variants before the checker.
+//! Putting a kernel's lowered variants before the checker, and keeping what it leaves undecided.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::{Arc, MutexGuard, OnceLock, PoisonError};
 
 use rayon::prelude::*;
 use tutti_abi::Access;
 use tutti_bundle::Settings;
-use tutti_ir::{Config, TensorId};
-use tutti_sim::check::{Coverage, Options, Variant, check};
+use tutti_ir::{Config, Protocol, TensorId, Verified};
+use tutti_sim::check::{Cases, Coverage, Doubts, Options, Variant, check};
+use tutti_syntax::Diagnostic;
 use tutti_tune::show_choices;
 
 use super::Compiler;
 use crate::Error;
+use crate::error::undecided;
 
 /// The elements and the width of the tiles that a survey tries. They are small so that a report's
-/// shape is, and they share no boundary but a few.
-const TILES: [(u32, u32); 2] = [(4, 2), (48, 6)];
+/// shape is, and they share no boundary but a few. Single elements show what even a short range hides
+/// within one tile, and are tried under one protocol.
+const TILES: [(u32, u32); 3] = [(4, 2), (48, 6), (1, 1)];
 
 /// What a survey of the tuning space went through.
 #[derive(Default)]
@@ -25,40 +29,86 @@ pub struct Survey {
     pub aliases: BTreeSet<(String, String, bool)>,
 }
 
+/// A reading, and the sizes of its tiles. Variants that share these have the same cases.
+type Tiling = (usize, Vec<Option<u32>>);
+
+/// What a compiler has learnt from the checker so far.
+#[derive(Default)]
+pub struct Checked {
+    cases: HashMap<Tiling, Arc<OnceLock<Cases>>>,
+    /// The tilings that have passed all their cases, and whether that was with a staged protocol,
+    /// whose barriers order more than the source asks for.
+    passed: HashSet<(Tiling, bool)>,
+    undecided: Doubts,
+}
+
+/// A variant, ready for the checker.
+struct Subject {
+    config: (usize, Config),
+    variant: Variant,
+    tiling: Tiling,
+    /// The tile IR with its tile sizes, from which the cases are found.
+    meaning: Verified,
+    cases: Arc<OnceLock<Cases>>,
+}
+
 impl Compiler {
-    fn sync_ir(&self, &(reading, config): &(usize, Config)) -> Result<Variant, Error> {
-        let (kernel, tiles) =
-            tutti_lower::synchronise(&self.readings[reading].kernel, &config, self.target)?;
-        Ok(Variant { kernel, tiles })
+    fn checked(&self) -> MutexGuard<'_, Checked> {
+        self.checked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Checks calls that take turns among `variants`, which were lowered under `configs`.
-    fn check_turns(
-        &self,
-        configs: &[(usize, Config)],
-        variants: &[Variant],
-        options: Options,
-    ) -> Result<Coverage, Error> {
-        check(&self.signature, &variants.iter().collect::<Vec<_>>(), options).map_err(|finding| {
-            let show = |(reading, config): &(usize, Config)| {
+    /// What is valid but doubtful in the source, and what the checker has left undecided in the
+    /// variants so far. Each text starts with `warning[kind]:`.
+    pub fn warnings(&self) -> Vec<String> {
+        self.diagnoses().iter().map(|warning| warning.render_as_warning(&self.source)).collect()
+    }
+
+    /// The [warnings](Self::warnings), as data.
+    pub(crate) fn diagnoses(&self) -> Vec<Diagnostic> {
+        let mut all: Vec<Diagnostic> = vec![];
+        for warning in self.readings.iter().flat_map(|reading| &reading.warnings) {
+            all.extend((!all.contains(warning)).then(|| warning.clone()));
+        }
+        all.extend(undecided(&self.source, &self.checked().undecided));
+        all
+    }
+
+    fn subject(&self, &(reading, config): &(usize, Config)) -> Result<Subject, Error> {
+        let source = &self.readings[reading].kernel;
+        let meaning = tutti_lower::schedule(source, &config)?;
+        let sized = ["block", "width"].iter().any(|name| self.fixed.contains_key(*name));
+        let (kernel, tiles) = tutti_lower::synchronise(source, &config, self.target)?;
+        // The checker may lengthen the tiles that the tuner could.
+        let kernel = kernel.repinned(|axis, pinned| {
+            sized || source.axes.get(axis).map_or(pinned, |own| own.pinned)
+        });
+        let tiling = (reading, meaning.axes.iter().map(|axis| axis.size).collect::<Vec<_>>());
+        let cases = self.checked().cases.entry(tiling.clone()).or_default().clone();
+        Ok(Subject {
+            config: (reading, config),
+            variant: Variant { kernel, tiles },
+            tiling,
+            meaning,
+            cases,
+        })
+    }
+
+    /// Checks calls that take turns among `subjects`.
+    fn check_turns(&self, subjects: &[Subject], options: Options) -> Result<Coverage, Error> {
+        let Subject { meaning, cases, .. } = &subjects[0];
+        let cases = Some(cases.get_or_init(|| Cases::new(&self.signature, meaning)));
+        let variants: Vec<&Variant> = subjects.iter().map(|subject| &subject.variant).collect();
+        check(&self.signature, &variants, Options { cases, ..options }).map_err(|finding| {
+            let show = |Subject { config: (reading, config), .. }: &Subject| {
                 let shown = |(name, _): &(String, String)| {
                     !["blocks", "lean", "loads", "overlap", "streaming", "threads"]
                         .contains(&name.as_str())
                 };
-                show_choices(
-                    &config
-                        .choices()
-                        .into_iter()
-                        .filter(shown)
-                        .chain(self.readings[*reading].tunables.clone())
-                        .collect(),
-                )
+                let choices = config.choices().into_iter().filter(shown);
+                show_choices(&choices.chain(self.readings[*reading].tunables.clone()).collect())
             };
-            Error::finding(
-                &self.source,
-                *finding,
-                &configs.iter().map(show).collect::<Vec<_>>().join(", then "),
-            )
+            let choices: Vec<String> = subjects.iter().map(show).collect();
+            Error::finding(&self.source, *finding, &choices.join(", then "))
         })
     }
 
@@ -67,21 +117,21 @@ impl Compiler {
         &self,
         configs: &[(usize, Config)],
         traced: bool,
-    ) -> Result<(Vec<Variant>, Coverage), Error> {
-        let variants =
-            configs.iter().map(|config| self.sync_ir(config)).collect::<Result<Vec<_>, _>>()?;
-        let groups: Vec<_> = (0..configs.len())
-            .map(|index| index..index + 1)
-            .chain((configs.len() > 1).then_some(0..configs.len()))
-            .collect();
+    ) -> Result<(Vec<Subject>, Coverage), Error> {
+        let subjects =
+            configs.iter().map(|config| self.subject(config)).collect::<Result<Vec<_>, _>>()?;
+        let (mut passed, mut groups) = (self.checked().passed.clone(), vec![]);
+        for subject in &subjects {
+            let is_staged = subject.config.1.protocol == Some(Protocol::Staged);
+            let thorough = !passed.contains(&(subject.tiling.clone(), false))
+                && passed.insert((subject.tiling.clone(), is_staged));
+            groups.push((std::slice::from_ref(subject), thorough));
+        }
+        groups.extend((subjects.len() > 1).then_some((&subjects[..], false)));
         let outcomes: Vec<_> = groups
             .into_par_iter()
-            .map(|group| {
-                self.check_turns(
-                    &configs[group.clone()],
-                    &variants[group],
-                    Options { traced, in_place: None },
-                )
+            .map(|(group, thorough)| {
+                self.check_turns(group, Options { traced, thorough, ..Options::default() })
             })
             .collect();
         let mut total = Coverage::default();
@@ -90,7 +140,16 @@ impl Compiler {
             (total.calls, total.timeline) = (total.calls + calls, timeline);
             total.undecided.extend(undecided);
         }
-        Ok((variants, total))
+        if self.deny_undecided && !total.undecided.is_empty() {
+            return Err(Error::diagnostics(
+                &self.source,
+                &undecided(&self.source, &total.undecided),
+            ));
+        }
+        let mut checked = self.checked();
+        checked.passed.extend(passed);
+        checked.undecided.extend(total.undecided.clone());
+        Ok((subjects, total))
     }
 
     /// Checks the variants that are about to be compiled, unless the request says not to.
@@ -114,15 +173,16 @@ impl Compiler {
                     self.target,
                     &sizes.into_iter().chain(self.fixed.clone()).collect(),
                 )?;
+                let space = Config::space(&own.kernel, self.target, &self.fixed)?.into_iter();
                 for Config { split, algorithm, protocol, .. } in
-                    Config::space(&own.kernel, self.target, &self.fixed)?
+                    space.take(if block == 1 { 1 } else { usize::MAX })
                 {
                     let config = (reading, Config { split, algorithm, protocol, ..sized });
                     configs.extend((!configs.contains(&config)).then_some(config));
                 }
             }
         }
-        let (variants, coverage) = self.check_all(&configs, traced)?;
+        let (subjects, coverage) = self.check_all(&configs, traced)?;
 
         let with = |access| {
             self.signature
@@ -137,14 +197,8 @@ impl Compiler {
         {
             let may = allowed.contains(&(input, output));
             if may {
-                self.check_turns(
-                    &configs,
-                    &variants,
-                    Options {
-                        traced,
-                        in_place: Some((TensorId(input as u32), TensorId(output as u32))),
-                    },
-                )?;
+                let in_place = Some((TensorId(input as u32), TensorId(output as u32)));
+                self.check_turns(&subjects, Options { traced, in_place, ..Options::default() })?;
             }
             aliases.extend(
                 (a.shape == b.shape && a.dtype.bytes() == b.dtype.bytes())

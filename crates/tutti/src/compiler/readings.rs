@@ -1,9 +1,13 @@
 //! A kernel under each value of its tunables.
 
-use crate::{Error, Kernel};
+use std::collections::HashSet;
+
 use tutti_abi::{ScalarRole, Signature};
 use tutti_bundle::Settings;
 use tutti_ir::{Config, Verified};
+use tutti_syntax::Diagnostic;
+
+use crate::{Error, Kernel};
 
 /// The most combinations of a kernel's tunables.
 const MAX_READINGS: usize = 256;
@@ -14,6 +18,7 @@ const MAX_TUNABLES: usize = 32;
 pub struct Reading {
     pub tunables: Settings,
     pub kernel: Verified,
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl Reading {
@@ -67,13 +72,17 @@ pub fn read(
         .into_iter()
         .map(|tunable| (tunable.name.clone(), settings[&tunable.name].clone()))
         .collect();
-    readings.push(Reading { tunables, kernel: built.kernel });
+    readings.push(Reading { tunables, kernel: built.kernel, warnings: built.warnings });
     Ok(())
 }
 
 /// The parameters, with all that any reading asks of a caller.
 pub fn common_signature(readings: &[Reading]) -> Signature {
     let mut signature = readings[0].kernel.parameters();
+    let mut seen = HashSet::new();
+    signature.assertions =
+        readings.iter().flat_map(|reading| reading.kernel.assertions()).collect();
+    signature.assertions.retain(|assertion| seen.insert(serde_json::to_string(assertion).ok()));
     for reading in readings {
         for (common, own) in signature.scalars.iter_mut().zip(&reading.kernel.signature.scalars) {
             common.agreed |= own.agreed;

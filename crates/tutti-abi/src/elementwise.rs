@@ -2,10 +2,8 @@
 //!
 //! `f32` arithmetic is done in `f64` and rounded, which for `+ - * /` and `sqrt` gives the same bits.
 
-use tutti_abi::{DType, floor_div, floor_mod};
-use tutti_ir::{Binary, Compare, Unary};
-
 use crate::floats::{decode, encode, encode_integer};
+use crate::{Binary, Compare, DType, Unary, floor_div, floor_mod};
 
 #[inline]
 pub fn convert(from: DType, to: DType, a: u64) -> u64 {
@@ -22,6 +20,7 @@ pub fn convert(from: DType, to: DType, a: u64) -> u64 {
     }
 }
 
+#[inline]
 pub fn compare(op: Compare, dtype: DType, a: u64, b: u64) -> u64 {
     u64::from(if dtype.is_float() {
         op.holds(decode(dtype, a), decode(dtype, b))
@@ -30,6 +29,7 @@ pub fn compare(op: Compare, dtype: DType, a: u64, b: u64) -> u64 {
     })
 }
 
+#[inline]
 pub fn unary(op: Unary, dtype: DType, a: u64) -> u64 {
     let sign = 1 << (dtype.bits() - 1);
     match op {
@@ -44,6 +44,7 @@ pub fn unary(op: Unary, dtype: DType, a: u64) -> u64 {
 }
 
 /// The result before it is rounded.
+#[inline]
 pub fn float_unary(op: Unary, a: f64) -> f64 {
     match op {
         Unary::Neg | Unary::Not => -a,

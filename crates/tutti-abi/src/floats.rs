@@ -1,6 +1,6 @@
 //! Floats of every width, to and from `f64`, which holds each of them exactly.
 
-use tutti_abi::DType;
+use crate::DType;
 
 /// A narrow float's fraction bits, its least normal exponent, and its greatest finite value.
 fn limits(dtype: DType) -> (i32, i32, f64) {
@@ -10,6 +10,11 @@ fn limits(dtype: DType) -> (i32, i32, f64) {
         DType::F8E5M2 => (2, -14, 57344.0),
         _ => (3, -6, 448.0),
     }
+}
+
+/// The greatest finite value of a narrow float.
+pub fn greatest(dtype: DType) -> f64 {
+    limits(dtype).2
 }
 
 fn power_of_two(exponent: i32) -> f64 {

@@ -1,0 +1,276 @@
+//! The sizes and scalars that a search varies, and the values that each can take.
+//!
+//! A *point* has one coordinate for each scalar of the signature: an integer's value, or a float's
+//! place among all floats.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use tutti_abi::{DType, Number, Scalar, ScalarRole, Signature, Size, floats};
+use tutti_ir::{Binary, Compare, Kernel, Op, OpKind, Value};
+
+use crate::check::scenarios::units;
+use crate::check::slice::Slice;
+
+/// No size or scalar is tried beyond this, nor a tensor of more bytes.
+pub const GREATEST: i128 = 1 << 40;
+/// How many of a kernel's constants suggest values.
+const MAX_CONSTANTS: usize = 24;
+
+pub type Point = Vec<i128>;
+
+pub struct Input {
+    /// Its index among the scalars.
+    pub scalar: usize,
+    /// The values that any caller may pass.
+    pub usual: RangeInclusive<i128>,
+    pub all: RangeInclusive<i128>,
+    pub is_rank: bool,
+    /// Values at which kernels tend to change.
+    pub samples: Vec<i128>,
+}
+
+pub struct Inputs {
+    /// Without those defaults of peers that are no ranks of this world.
+    pub signature: Signature,
+    pub varied: Vec<Input>,
+    /// A call with a few tiles on every axis.
+    pub start: Point,
+    /// The kernel's whole-number constants, and those of them that it takes remainders by.
+    constants: Vec<i128>,
+    moduli: Vec<i128>,
+}
+
+/// For each value, the scalars that it depends on.
+pub fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
+    let mut sources = vec![BTreeSet::new(); kernel.types.len()];
+    for op in kernel.body.walk() {
+        // What comes out of a branch or a loop may depend on anything that it reads.
+        let mut own: BTreeSet<usize> = BTreeSet::new();
+        for op in op.walk().take(if op.results.is_empty() { 1 } else { usize::MAX }) {
+            let read =
+                op.operands.iter().chain(op.regions.iter().flat_map(|region| &region.yields));
+            own.extend(read.flat_map(|operand| &sources[operand.index()]));
+            own.extend(if let OpKind::Scalar(index) = op.kind {
+                Some(index as usize)
+            } else {
+                None
+            });
+        }
+        let defined = op.regions.iter().flat_map(|region| &region.params).chain(&op.results);
+        defined.for_each(|value| sources[value.index()].clone_from(&own));
+    }
+    sources
+}
+
+fn coordinate(dtype: DType, word: u64) -> i128 {
+    let sign = 1 << (dtype.carried().bits() - 1);
+    match dtype.is_float() {
+        true if word & sign != 0 => -i128::from(word ^ sign),
+        true => word.into(),
+        false => dtype.integer(word),
+    }
+}
+
+fn word(dtype: DType, coordinate: i128) -> u64 {
+    match dtype.is_float() {
+        true => {
+            coordinate.unsigned_abs() as u64
+                | u64::from(coordinate < 0) << (dtype.carried().bits() - 1)
+        }
+        false => dtype.wrap(coordinate),
+    }
+}
+
+fn of_float(dtype: DType, value: f64) -> i128 {
+    coordinate(dtype, floats::encode(dtype.carried(), value))
+}
+
+/// How a kernel uses its scalars.
+#[derive(Default)]
+struct Uses {
+    read: BTreeSet<usize>,
+    /// By a branch or a loop.
+    steering: BTreeSet<usize>,
+    /// To name a rank, and to be compared with `rank`.
+    peers: BTreeSet<usize>,
+    ranks: BTreeSet<usize>,
+    constants: BTreeSet<i128>,
+    moduli: BTreeSet<i128>,
+}
+
+impl Uses {
+    fn of(slice: &Slice) -> Self {
+        let (kernel, mut uses) = (&slice.kernel, Self::default());
+        let (sources, definitions) = (sources(kernel), kernel.definitions());
+        // The operation that gives a value, before any conversion or broadcast.
+        let origin = |value: Value| {
+            let passes_on = |op: &&Op| matches!(op.kind, OpKind::Convert | OpKind::Broadcast);
+            std::iter::successors(definitions[value.index()], |op| {
+                definitions[op.operands.first()?.index()]
+            })
+            .find(|op| !passes_on(op))
+        };
+        let constant = |op: &Op| match (&op.kind, kernel.ty(op.results[0]).dtype) {
+            (OpKind::Const(bits), dtype) if dtype.is_integer() => Some(dtype.integer(*bits)),
+            _ => None,
+        };
+        for op in kernel.body.walk() {
+            let of = |values: &[Value]| -> Vec<usize> {
+                values.iter().flat_map(|value| &sources[value.index()]).copied().collect()
+            };
+            let is_rank = |&value: &Value| origin(value).is_some_and(|op| op.kind == OpKind::Rank);
+            match &op.kind {
+                OpKind::Scalar(index) => drop(uses.read.insert(*index as usize)),
+                OpKind::Const(_) => uses.constants.extend(constant(op)),
+                OpKind::If => uses.steering.extend(of(&op.operands)),
+                OpKind::For | OpKind::Tiles(_) => {
+                    uses.steering.extend(of(&op.operands[..op.loop_header().0]))
+                }
+                OpKind::CheckRank => uses.peers.extend(of(&op.operands)),
+                OpKind::Compare(Compare::Eq | Compare::Ne) if op.operands.iter().any(is_rank) => {
+                    uses.ranks.extend(of(&op.operands))
+                }
+                OpKind::Binary(binary @ (Binary::Mod | Binary::And)) => {
+                    let modulus = origin(op.operands[1]).and_then(constant);
+                    uses.moduli
+                        .extend(modulus.map(|known| known + i128::from(*binary == Binary::And)))
+                }
+                OpKind::Load(place) | OpKind::Store(place) if slice.watches(op) => uses
+                    .read
+                    .extend(kernel.tensor(place.tensor).shape.iter().flat_map(Size::scalars)),
+                _ => {}
+            }
+        }
+        uses
+    }
+}
+
+impl Inputs {
+    pub fn new(signature: &Signature, slice: &Slice) -> Self {
+        let (kernel, uses) = (&slice.kernel, Uses::of(slice));
+        let (world, units) = (i128::from(kernel.world), units(kernel));
+        let spread = |all: &BTreeSet<i128>| {
+            let kept: Vec<i128> =
+                all.iter().copied().filter(|value| (2..GREATEST).contains(&value.abs())).collect();
+            kept.iter()
+                .copied()
+                .step_by(kept.len().div_ceil(MAX_CONSTANTS).max(1))
+                .collect::<Vec<_>>()
+        };
+        let (constants, mut moduli) = (spread(&uses.constants), spread(&uses.moduli));
+        moduli.retain(|&modulus| modulus > 0);
+        // A dimension that shapes a tensor can make a call invalid, though nothing reads it.
+        let shapes = kernel.signature.tensors.iter().flat_map(|tensor| &tensor.shape);
+        let computed: BTreeSet<usize> = shapes
+            .filter(|size| matches!(size, Size::Binary(..)))
+            .flat_map(Size::scalars)
+            .collect();
+        let (mut signature, mut varied, mut start) = (signature.clone(), vec![], vec![]);
+        for (index, scalar) in signature.scalars.iter_mut().enumerate() {
+            if let ScalarRole::Parameter(Some(Number::Int(default))) = scalar.role
+                && uses.peers.contains(&index)
+                && !(0..world).contains(&default)
+            {
+                scalar.role = ScalarRole::Parameter(None);
+            }
+            let (dtype, unit) = (scalar.dtype, i128::from(units[index]));
+            let default = scalar.bind(None).ok().map(|word| coordinate(dtype, word));
+            let is_rank = (uses.peers.contains(&index) || uses.ranks.contains(&index))
+                && !scalar.is_dimension()
+                && !dtype.is_float();
+            let all = range_of(scalar);
+            start.push(default.unwrap_or(match scalar.role {
+                ScalarRole::Dimension => 2 * unit + 1,
+                _ if dtype.is_float() => of_float(dtype, 1.0),
+                _ => (!is_rank || world > 1).into(),
+            }));
+            if scalar.specialised().is_some()
+                || !(uses.read.contains(&index) || computed.contains(&index))
+            {
+                continue;
+            }
+            let usual = match default {
+                _ if is_rank => 0..=(world - 1).min(*all.end()),
+                Some(default) if !uses.steering.contains(&index) => default..=default,
+                _ if dtype.is_float() => all.clone(),
+                _ => 0..=*all.end(),
+            };
+            let samples = if dtype.is_float() {
+                let sizes = [0.0, 1e-6, 0.5, 1.0, 2.0, 1e3, 1e12];
+                sizes
+                    .into_iter()
+                    .flat_map(|size| [size, -size])
+                    .map(|value| of_float(dtype, value))
+                    .collect()
+            } else {
+                let small = (-3..=9.max(if is_rank { world } else { 0 })).chain([
+                    unit,
+                    unit + 1,
+                    2 * unit + 1,
+                ]);
+                let large = [4, 6, 8, 12, 16, 20, 28, 40].map(|bits| 1 << bits);
+                let suggested =
+                    constants.iter().copied().chain(large).flat_map(|value| [value, -value]);
+                small.chain(suggested).collect()
+            };
+            varied.push(Input { scalar: index, usual, all, is_rank, samples });
+        }
+        Self { signature, varied, start, constants, moduli }
+    }
+
+    pub fn words(&self, point: &Point) -> Vec<u64> {
+        self.signature
+            .scalars
+            .iter()
+            .zip(point)
+            .map(|(scalar, &at)| word(scalar.dtype, at))
+            .collect()
+    }
+
+    /// The sum of the whole numbers' magnitudes.
+    pub fn size(&self, point: &Point) -> i128 {
+        let whole = self.varied.iter().filter(|input| !self.is_float(input));
+        whole.map(|input| point[input.scalar].abs()).sum()
+    }
+
+    pub fn is_float(&self, input: &Input) -> bool {
+        self.signature.scalars[input.scalar].dtype.is_float()
+    }
+
+    /// Values just above `value`, with the remainders that the kernel may ask for.
+    pub fn beyond(&self, value: i128) -> impl Iterator<Item = i128> {
+        self.moduli.iter().flat_map(move |&modulus| {
+            let multiple = (value.div_euclid(modulus) + 1) * modulus;
+            let rests = [0, 1].into_iter().chain(self.constants.iter().copied());
+            rests.filter(move |rest| (0..modulus).contains(rest)).map(move |rest| multiple + rest)
+        })
+    }
+
+    /// The inputs that are outside their usual values and their defaults.
+    pub fn odd(&self, point: &Point) -> impl Iterator<Item = &Input> {
+        self.varied.iter().filter(|input| {
+            let (at, scalar) = (point[input.scalar], &self.signature.scalars[input.scalar]);
+            !input.usual.contains(&at) && scalar.bind(None) != Ok(word(scalar.dtype, at))
+        })
+    }
+
+    /// What is odd about the value of `input`.
+    pub fn oddity(&self, input: &Input) -> String {
+        let what = match () {
+            () if input.is_rank => "is not a rank",
+            () if input.usual.start() == input.usual.end() => "does not have its default",
+            () => "is negative",
+        };
+        format!("`{}` {what}", self.signature.scalars[input.scalar].name)
+    }
+}
+
+fn range_of(scalar: &Scalar) -> RangeInclusive<i128> {
+    if scalar.dtype.is_float() {
+        let infinity = of_float(scalar.dtype, f64::INFINITY);
+        return -infinity..=infinity;
+    }
+    let (least, greatest) = scalar.dtype.integer_range();
+    (if scalar.is_dimension() { 0 } else { least.max(-GREATEST) })..=greatest.min(GREATEST)
+}

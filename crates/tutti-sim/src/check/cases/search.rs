@@ -1,0 +1,200 @@
+//! The search for the smallest calls that have each feature.
+//!
+//! From every point that had something new, it goes along each input in turn. It sketches some
+//! samples of that line, and bisects wherever a feature comes or goes between two of them. Usual
+//! values go first, so that odd ones only count for what nothing else has.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use rustc_hash::FxHashSet;
+
+use super::inputs::{Input, Inputs, Point};
+use super::sketch::{Feature, Sketch, Sketcher, digest};
+use super::{Case, Worth};
+use crate::check::slice::Slice;
+
+/// The most operations that sketches take among usual values, and again among odd ones.
+const MAX_WORK: u64 = 6_000_000;
+/// After this many, combinations are no longer followed up.
+const COMBINATION_WORK: u64 = 600_000;
+/// Arithmetic that wraps at values up to this is taken to be meant.
+const SMALL: i128 = 1 << 12;
+
+/// The cases, and whether leads were left.
+pub fn run(slice: &Slice, inputs: &Inputs) -> (Vec<Case>, bool) {
+    let mut search = Search {
+        inputs,
+        sketcher: Sketcher::new(slice),
+        seen: FxHashSet::default(),
+        usual: None,
+        points: vec![],
+        pending: BinaryHeap::new(),
+        lines: FxHashSet::default(),
+        cases: vec![],
+    };
+    search.sketcher.limit = MAX_WORK;
+    let start = search.sketcher.sketch(inputs.words(&inputs.start));
+    search.consider(inputs.start.clone(), &start);
+    let mut unfinished = search.follow_leads();
+    if inputs.varied.iter().any(|input| input.usual != input.all) {
+        search.usual = Some(search.seen.clone());
+        search.pending = search.points.iter().cloned().map(Reverse).collect();
+        search.sketcher.work = 0;
+        unfinished |= search.follow_leads();
+    }
+    search.cases.sort_by_key(|(size, case)| (case.oddity.is_some(), case.worth, *size));
+    (search.cases.into_iter().map(|(_, case)| case).collect(), unfinished)
+}
+
+/// A point to go on from, with its worth and its size.
+type Lead = (Worth, i128, Point);
+
+struct Search<'a> {
+    inputs: &'a Inputs,
+    sketcher: Sketcher<'a>,
+    seen: FxHashSet<Feature>,
+    /// The features of usual values, once the search has gone on to odd ones.
+    usual: Option<FxHashSet<Feature>>,
+    points: Vec<Lead>,
+    pending: BinaryHeap<Reverse<Lead>>,
+    /// The lines that have been gone along.
+    lines: FxHashSet<u64>,
+    /// Each with its size.
+    cases: Vec<(i128, Case)>,
+}
+
+impl Search<'_> {
+    /// Returns whether the work ran out before the leads did.
+    fn follow_leads(&mut self) -> bool {
+        while let Some(Reverse((worth, _, point))) = self.pending.pop() {
+            if worth == Worth::Combination && self.sketcher.work > COMBINATION_WORK {
+                break;
+            }
+            for input in &self.inputs.varied {
+                self.go_along(&point, input);
+            }
+            if self.sketcher.work > MAX_WORK {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn go_along(&mut self, from: &Point, input: &Input) {
+        let range = if self.usual.is_some() { &input.all } else { &input.usual };
+        let at = |value| {
+            let mut point = from.clone();
+            point[input.scalar] = value;
+            point
+        };
+        if !self.lines.insert(digest((input.scalar, range, at(0)))) {
+            return;
+        }
+        let (inputs, mut line) = (self.inputs, BTreeMap::new());
+        let mut visit = |line: &mut BTreeMap<i128, Sketch>, value: i128| {
+            if range.contains(&value) {
+                line.entry(value).or_insert_with(|| self.sketcher.sketch(inputs.words(&at(value))));
+            }
+        };
+        let own = from[input.scalar];
+        for value in
+            input.samples.iter().copied().chain([own, own + 1, *range.start(), *range.end()])
+        {
+            visit(&mut line, value);
+        }
+        // Outward from zero, so that each feature's edge is its nearest.
+        let values: Vec<i128> = line.keys().copied().collect();
+        let mut gaps: Vec<[i128; 2]> = values.windows(2).map(|pair| [pair[0], pair[1]]).collect();
+        gaps.sort_by_key(|gap| Reverse(gap[0].abs().min(gap[1].abs())));
+        let (mut located, mut edges) = (FxHashSet::default(), vec![]);
+        while let Some([low, high]) = gaps.pop() {
+            let mut changes = differences(&line[&low].features, &line[&high].features);
+            if high - low == 1 {
+                let before = located.len();
+                located.extend(changes.map(|feature| (feature, low < 0)));
+                edges.extend((located.len() > before).then_some(high));
+            } else if changes.any(|feature| !located.contains(&(feature, low < 0))) {
+                drop(changes);
+                let middle = low.midpoint(high);
+                visit(&mut line, middle);
+                let [near, far] = if low < 0 {
+                    [[middle, high], [low, middle]]
+                } else {
+                    [[low, middle], [middle, high]]
+                };
+                gaps.extend([far, near]);
+            }
+        }
+        // A condition on a remainder may count only past another's edge.
+        for value in edges
+            .into_iter()
+            .filter(|_| !inputs.is_float(input))
+            .flat_map(|edge| inputs.beyond(edge))
+        {
+            visit(&mut line, value);
+        }
+        let mut line: Vec<(i128, Sketch)> = line.into_iter().collect();
+        // Of floats, round ones say most to a reader.
+        line.sort_by_key(|(value, _)| {
+            (inputs.is_float(input) && !input.samples.contains(value), value.abs(), *value < 0)
+        });
+        if self.sketcher.work <= MAX_WORK {
+            line.into_iter().for_each(|(value, sketch)| self.consider(at(value), &sketch));
+        }
+    }
+
+    /// Keeps `point` if it has something new: as a lead, and as a case if it is a call to check.
+    fn consider(&mut self, point: Point, sketch: &Sketch) {
+        let (size, odd) = (self.inputs.size(&point), self.inputs.odd(&point).collect::<Vec<_>>());
+        let no_rank = odd.iter().find(|input| input.is_rank).copied();
+        // The kernel's own condition asks for a value that nothing usual can stand in for.
+        let known = self.usual.as_ref().unwrap_or(&self.seen);
+        let invited = sketch
+            .features
+            .iter()
+            .any(|feature| feature.0 == Worth::Branch && !known.contains(feature));
+        let far_fetched = sketch.wraps && size > SMALL;
+        // A rank that does not exist ends a call with a report, so an odd value that gives one is harmless.
+        let is_call = !sketch.refused
+            && !(sketch.names_no_rank && !odd.is_empty())
+            && (invited || !far_fetched);
+        if !is_call && !sketch.refused && no_rank.is_none() {
+            return;
+        }
+        let mut new = None;
+        for &(worth, feature) in &sketch.features {
+            let feature = match worth {
+                _ if is_call => (worth, feature),
+                Worth::Combination => break,
+                _ => (Worth::Lead, digest((feature, "refused"))),
+            };
+            if self.seen.insert(feature) {
+                // A lead is checked too if it is a new combination.
+                new = Some(new.map_or((feature.0, feature.0), |(first, _)| (first, feature.0)));
+            }
+        }
+        let Some((first, last)) = new else { return };
+        let worth = if first == Worth::Lead { last } else { first };
+        if worth != Worth::Lead {
+            let oddity = no_rank
+                .or(odd.first().copied().filter(|_| !invited))
+                .map(|input| self.inputs.oddity(input));
+            self.cases.push((
+                size,
+                Case { scalars: self.inputs.words(&point), worth, path: sketch.path, oddity },
+            ));
+        }
+        self.points.push((first, size, point.clone()));
+        self.pending.push(Reverse((first, size, point)));
+    }
+}
+
+/// The features other than combinations that only one of two ordered lists has.
+fn differences<'a>(a: &'a [Feature], b: &'a [Feature]) -> impl Iterator<Item = Feature> + 'a {
+    let only = |own: &'a [Feature], other: &'a [Feature]| {
+        let single = own.iter().take_while(|feature| feature.0 != Worth::Combination);
+        single.filter(|feature| other.binary_search(feature).is_err()).copied()
+    };
+    (a != b).then(|| only(a, b).chain(only(b, a))).into_iter().flatten()
+}

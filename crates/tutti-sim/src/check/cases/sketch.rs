@@ -1,0 +1,322 @@
+//! A rough run of one call, in a time that does not depend on its size.
+//!
+//! It goes through only the first and the last iteration of a loop, and computes only the first and
+//! the last lane of a tile. It guides the choice of calls, and no verdict rests on it.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+use tutti_abi::{DType, elementwise, floats, floor_div};
+use tutti_ir::{Binary, Extent, Index, Op, OpKind, Region, Value};
+
+use super::Worth;
+use super::inputs::GREATEST;
+use super::overlaps::{Interval, Overlaps, Toucher};
+use crate::check::slice::Slice;
+
+/// Something that one call has and another may lack.
+pub type Feature = (Worth, u64);
+
+pub fn digest(parts: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(parts)
+}
+
+#[derive(Default)]
+pub struct Sketch {
+    /// In order, each once.
+    pub features: Vec<Feature>,
+    /// A digest of every rank's branches and steps.
+    pub path: u64,
+    /// Whether an assertion fails, or a shape is invalid.
+    pub refused: bool,
+    pub names_no_rank: bool,
+    /// Whether arithmetic of 32 bits or more wraps.
+    pub wraps: bool,
+}
+
+/// The first and the last lane, if they are known.
+type Ends = Option<[u64; 2]>;
+
+pub struct Sketcher<'a> {
+    slice: &'a Slice,
+    /// How many ranks can differ in what they do.
+    ranks: u32,
+    /// The operations so far, and the number at which a sketch is cut short.
+    pub work: u64,
+    pub limit: u64,
+    words: Vec<u64>,
+    shapes: Vec<Vec<u64>>,
+    values: Vec<Ends>,
+    /// The length of the current tile on each axis.
+    lengths: Vec<u64>,
+    toucher: Toucher,
+    overlaps: Overlaps,
+    sketch: Sketch,
+}
+
+impl<'a> Sketcher<'a> {
+    pub fn new(slice: &'a Slice) -> Self {
+        let kernel = &slice.kernel;
+        let differ = kernel.body.walk().any(|op| op.kind == OpKind::Rank || op.peer().is_some());
+        Self {
+            slice,
+            ranks: if differ { kernel.world } else { 1 },
+            work: 0,
+            limit: 0,
+            words: vec![],
+            shapes: vec![],
+            values: vec![None; kernel.types.len()],
+            lengths: vec![0; kernel.axes.len()],
+            toucher: Toucher::default(),
+            overlaps: Overlaps::default(),
+            sketch: Sketch::default(),
+        }
+    }
+
+    pub fn sketch(&mut self, words: Vec<u64>) -> Sketch {
+        let kernel = &self.slice.kernel;
+        let signature = &kernel.signature;
+        self.shapes.resize(signature.tensors.len(), vec![]);
+        for (index, (tensor, shape)) in signature.tensors.iter().zip(&mut self.shapes).enumerate() {
+            let fits =
+                signature.bytes(tensor, &words).is_ok_and(|bytes| i128::from(bytes) <= GREATEST);
+            self.sketch.refused |= !fits;
+            self.sketch.features.push((Worth::Lead, digest((index, fits))));
+            shape.clear();
+            shape.extend(signature.lengths(tensor, &words).map(|length| length.unwrap_or(0)));
+        }
+        (self.words, self.work) = (words, self.work + 8 * signature.tensors.len() as u64);
+        for rank in 0..self.ranks {
+            self.toucher = Toucher { rank, ..Toucher::default() };
+            self.region(&kernel.body);
+        }
+        let mut sketch = std::mem::take(&mut self.sketch);
+        self.work += self.overlaps.drain(kernel, sketch.path, &mut sketch.features);
+        sketch.features.push((Worth::Combination, sketch.path));
+        sketch.features.sort_unstable();
+        sketch.features.dedup();
+        sketch
+    }
+
+    fn note(&mut self, worth: Worth, op: &Op, what: impl Hash) {
+        self.sketch.features.push((worth, digest((op.location, op.operands.first(), what))));
+    }
+
+    fn extend_path(&mut self, what: impl Hash) {
+        self.sketch.path = digest((self.sketch.path, what));
+    }
+
+    fn integer(&self, value: Value) -> Option<i128> {
+        self.values[value.index()].map(|[first, _]| (first as i64).into())
+    }
+
+    fn hand_on(&mut self, from: &[Value], to: &[Value]) {
+        let values: Vec<Ends> = from.iter().map(|value| self.values[value.index()]).collect();
+        to.iter().zip(values).for_each(|(to, value)| self.values[to.index()] = value);
+    }
+
+    fn forget(&mut self, values: &[Value]) {
+        values.iter().for_each(|value| self.values[value.index()] = None);
+    }
+
+    fn region(&mut self, region: &Region) {
+        self.work += 1 + region.ops.len() as u64;
+        for op in &region.ops {
+            match op.kind {
+                _ if self.work > self.limit => return,
+                OpKind::If => self.branch(op),
+                OpKind::For | OpKind::Tiles(_) => self.run_loop(op),
+                OpKind::Load(_) | OpKind::Store(_) if self.slice.watches(op) => self.access(op),
+                OpKind::Assert(_) => {
+                    self.sketch.refused |=
+                        self.integer(op.operands[0]) == Some(0) && !self.toucher.uncertain
+                }
+                OpKind::CheckRank => {
+                    let world = self.slice.kernel.world.into();
+                    let exists =
+                        self.integer(op.operands[0]).is_none_or(|peer| (0..world).contains(&peer));
+                    self.sketch.names_no_rank |= !exists;
+                    self.note(Worth::Detail, op, exists);
+                }
+                OpKind::Signal(_) | OpKind::Wait(_) => {
+                    let peer = self.integer(op.operands[0]);
+                    self.note(
+                        Worth::Detail,
+                        op,
+                        (self.toucher.rank, peer.map(|peer| peer.clamp(-1, 16))),
+                    );
+                    self.extend_path(peer.map(|peer| peer.clamp(-1, 16)));
+                }
+                _ => {
+                    if let [result] = op.results[..]
+                        && !self.slice.is_data(result)
+                    {
+                        self.values[result.index()] = self.compute(op);
+                    }
+                }
+            }
+        }
+    }
+
+    fn branch(&mut self, op: &Op) {
+        let (known, outer) =
+            (self.integer(op.operands[0]).map(|holds| usize::from(holds == 0)), self.toucher);
+        self.toucher.uncertain |= known.is_none();
+        self.extend_path(known);
+        for side in known.map_or(0..2, |side| side..side + 1) {
+            self.note(Worth::Branch, op, side);
+            self.region(&op.regions[side]);
+        }
+        match known {
+            Some(side) => self.hand_on(&op.regions[side].yields, &op.results),
+            None => self.forget(&op.results),
+        }
+        self.toucher = outer;
+    }
+
+    fn run_loop(&mut self, op: &Op) {
+        let (kernel, (bounds, indices), body) =
+            (&self.slice.kernel, op.loop_header(), &op.regions[0]);
+        let size =
+            |position: usize| i128::from(kernel.length(Extent::Tile(op.kind.axes()[position])));
+        // Each index's start, end and step, and the number of its values.
+        let range = |position: usize| {
+            let bound = |index: usize| self.integer(op.operands[index]);
+            let [start, end, step] = match op.kind {
+                OpKind::For => [bound(0)?, bound(1)?, bound(2)?],
+                _ => [
+                    bound(2 * position)?,
+                    bound(2 * position)? + bound(2 * position + 1)?,
+                    size(position),
+                ],
+            };
+            Some([start, end, step, (-floor_div(start - end, step)).max(0)])
+        };
+        let ranges: Vec<Option<[i128; 4]>> = (0..indices).map(range).collect();
+        let counts = || ranges.iter().map(|range| range.map_or(2, |[.., count]| count));
+        let (count, outer) = (counts().fold(1, i128::saturating_mul), self.toucher);
+        let few = digest(counts().fold(0, |all, count| 4 * all + count.min(3)));
+        self.note(Worth::Detail, op, few);
+        self.note(Worth::Branch, op, (count > 0, "loop"));
+        if op.walk().any(|op| op.sync().is_some()) {
+            self.extend_path(few);
+        }
+        self.toucher.uncertain |= ranges.contains(&None);
+        self.hand_on(&op.operands[bounds..], &op.results);
+        for last in [false, true].into_iter().take(count.min(2) as usize) {
+            for (position, range) in ranges.iter().enumerate() {
+                let index = range.map(|[start, _, step, count]| {
+                    start + if last { (count - 1) * step } else { 0 }
+                });
+                self.values[body.params[position].index()] = index.map(|index| [index as u64; 2]);
+                if let Some(axis) = op.kind.axes().get(position) {
+                    let left =
+                        range.zip(index).map_or(i128::MAX, |([_, end, ..], index)| end - index);
+                    self.lengths[axis.index()] = left.min(size(position)) as u64;
+                }
+            }
+            if op.kind != OpKind::For && outer.tiles == 0 {
+                (self.toucher.tiles, self.toucher.tile) =
+                    (count.min(2) as u8, if last { count - 1 } else { 0 });
+            }
+            self.hand_on(&op.results, &body.params[indices..]);
+            self.region(body);
+            self.hand_on(&body.yields, &op.results);
+            if count > 2 || self.toucher.uncertain {
+                self.forget(&op.results);
+            }
+        }
+        self.toucher = outer;
+    }
+
+    fn length(&self, extent: Extent) -> u64 {
+        match extent {
+            Extent::Tile(axis) => self.lengths[axis.index()],
+            Extent::Fixed(length) => length.into(),
+        }
+    }
+
+    fn access(&mut self, op: &Op) {
+        let (Some(place), kernel) = (op.place(), &self.slice.kernel) else { return };
+        let owner = match op.peer() {
+            Some(peer) => self.integer(peer).unwrap_or(0) as u32,
+            None => self.toucher.rank,
+        };
+        let interval = |((index, operand), &length): ((Index, Value), &u64)| {
+            let Some(ends) = self.values[operand.index()] else { return Interval::whole(length) };
+            let [a, b] = ends.map(|bits| i128::from(bits as i64));
+            let Index::Run(dimension) = index else {
+                return Interval::new(a.min(b)..a.max(b) + 1, length, None);
+            };
+            let extent = kernel.moved_type(op).shape[dimension as usize];
+            let tile = matches!(extent, Extent::Tile(_)).then(|| kernel.length(extent));
+            Interval::new(a..a + i128::from(self.length(extent)), length, tile)
+        };
+        let intervals =
+            op.indices().zip(&self.shapes[place.tensor.index()]).map(interval).collect();
+        self.overlaps.add(op, self.toucher, owner, intervals);
+    }
+
+    fn compute(&mut self, op: &Op) -> Ends {
+        let kernel = &self.slice.kernel;
+        let (ty, operand) =
+            (kernel.ty(op.results[0]), |index: usize| self.values[op.operands[index].index()]);
+        let (dtype, from) =
+            (ty.dtype, op.operands.first().map_or(ty.dtype, |&first| kernel.ty(first).dtype));
+        let is_wide = dtype.is_integer() && from.is_integer() && dtype.bits() >= 32;
+        Some(match op.kind {
+            OpKind::Const(bits) => [bits; 2],
+            OpKind::Rank => [self.toucher.rank.into(); 2],
+            OpKind::Scalar(index) => [self.words[index as usize]; 2],
+            OpKind::Length(axis) => [self.lengths[axis.index()]; 2],
+            OpKind::Iota => [0, self.length(ty.shape[0]) - 1],
+            OpKind::Broadcast | OpKind::Reshape | OpKind::Bitcast => operand(0)?,
+            OpKind::Unary(unary) => operand(0)?.map(|a| elementwise::unary(unary, dtype, a)),
+            OpKind::Convert => {
+                let a = operand(0)?;
+                let result = a.map(|a| elementwise::convert(from, dtype, a));
+                self.sketch.wraps |= is_wide && dtype.integer(result[1]) != from.integer(a[1]);
+                result
+            }
+            OpKind::Binary(binary) => {
+                let (a, b) = (operand(0)?, operand(1)?);
+                let result =
+                    [0, 1].map(|lane| elementwise::binary(binary, dtype, a[lane], b[lane]));
+                self.sketch.wraps |= is_wide && wraps(binary, dtype, [a[1], b[1], result[1]]);
+                result
+            }
+            OpKind::Compare(compare) => {
+                let (a, b) = (operand(0)?, operand(1)?);
+                // With the order, a bisection finds where the two are equal.
+                let order = match from.is_float() {
+                    true => floats::decode(from, a[1]).partial_cmp(&floats::decode(from, b[1])),
+                    false => Some(from.integer(a[1]).cmp(&from.integer(b[1]))),
+                };
+                self.note(Worth::Lead, op, (op.results[0], order));
+                [0, 1].map(|lane| elementwise::compare(compare, from, a[lane], b[lane]))
+            }
+            OpKind::Select => {
+                let condition = operand(0)?;
+                let chosen =
+                    |lane: usize| Some(operand(if condition[lane] != 0 { 1 } else { 2 })?[lane]);
+                [chosen(0)?, chosen(1)?]
+            }
+            OpKind::Reduce(binary @ (Binary::Max | Binary::Min), _) => {
+                let [a, b] = operand(0)?;
+                [elementwise::binary(binary, dtype, a, b); 2]
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn wraps(op: Binary, dtype: DType, bits: [u64; 3]) -> bool {
+    let [a, b, result] = bits.map(|bits| dtype.integer(bits));
+    match op {
+        Binary::Add => a + b != result,
+        Binary::Sub => a - b != result,
+        Binary::Mul => a.checked_mul(b) != Some(result),
+        Binary::Shl => (0..64).contains(&b) && a << b != result,
+        _ => false,
+    }
+}
