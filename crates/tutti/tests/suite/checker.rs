@@ -161,10 +161,10 @@ fn protocol(random: &mut Rng) -> String {
     lines.join("\n") + "\n"
 }
 
-/// `TUTTI_FUZZ_KERNELS` says how many. Prints the verdicts under `--nocapture`.
+/// `TUTTI_FUZZ_KERNELS` and `TUTTI_FUZZ_SEED` say which. Prints the verdicts under `--nocapture`.
 fn verdicts() {
     let (folder, mut counts) = (Folder::new(), std::collections::BTreeMap::new());
-    for seed in 0..std::env::var("TUTTI_FUZZ_KERNELS").map_or(50, |count| count.parse().unwrap()) {
+    for seed in crate::fuzz::seeds(50) {
         let source = protocol(&mut Rng::with_seed(seed));
         let (name, world) = (folder.write("protocol.tutti", &source), 2 + seed % 3);
         let verdict = folder.tutti(&format!("check {name} --world {world}"));

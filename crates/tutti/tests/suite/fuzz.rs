@@ -2,6 +2,8 @@
 //!
 //! `TUTTI_FUZZ_KERNELS` says how many, and `TUTTI_FUZZ_SEED` the first seed. A failure shows its source.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 use tutti_abi::Number;
 use tutti_bundle::{Bundle, Program};
@@ -14,12 +16,18 @@ use crate::harness::{Device, Folder, Suite, meaning};
 /// The kernels of one test. They share a world, so that they can be loaded side by side.
 const BATCH: u64 = 20;
 
-pub fn register(suite: &mut Suite) {
+/// The seeds that the environment asks for, or else the first `count`.
+pub fn seeds(count: u64) -> Range<u64> {
     let setting = |name, default| {
         std::env::var(name).map_or(default, |text| text.parse::<u64>().expect("a number"))
     };
-    let first = setting("TUTTI_FUZZ_SEED", 0) / BATCH;
-    for batch in first..first + setting("TUTTI_FUZZ_KERNELS", 80).div_ceil(BATCH) {
+    let first = setting("TUTTI_FUZZ_SEED", 0);
+    first..first + setting("TUTTI_FUZZ_KERNELS", count)
+}
+
+pub fn register(suite: &mut Suite) {
+    let seeds = seeds(80);
+    for batch in seeds.start / BATCH..seeds.end.div_ceil(BATCH) {
         suite.on_each_device_if(
             batch.is_multiple_of(2),
             &format!("fuzz::seeds_{}_to_{}", batch * BATCH, (batch + 1) * BATCH - 1),

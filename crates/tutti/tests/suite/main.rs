@@ -18,6 +18,7 @@ mod harness;
 mod hip;
 mod inputs;
 mod joining;
+mod judging;
 mod leaks;
 mod library;
 mod mutation;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
         hip::register,
         inputs::register,
         joining::register,
+        judging::register,
         mutation::register,
         leaks::register,
         library::register,
