@@ -169,7 +169,7 @@ fn any_config(kernel: &Verified, random: &mut Rng) -> (Config, &'static Target) 
 fn lower(kernel: Verified, random: &mut Rng) {
     let (config, target) = any_config(&kernel, random);
     if let Ok((lowered, tiles)) = tutti_lower::synchronise(&kernel, &config, target) {
-        let options = Options { traced: false, in_place: None };
+        let options = Options::default();
         drop(check(&kernel.parameters(), &[&Variant { kernel: lowered, tiles }], options));
     }
     drop(tutti_lower::lower(&kernel, &config, target, Default::default()));
