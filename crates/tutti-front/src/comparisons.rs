@@ -83,7 +83,11 @@ impl<'a> Front<'a> {
     }
 
     pub fn compare(&mut self, op: Compare, a: &Val<'a>, b: &Val<'a>) -> Outcome<Val<'a>> {
-        let class = self.joined(a, b)?;
+        let mut class = self.joined(a, b)?;
+        let wraps = |dtype| self.may_wrap(a, dtype) || self.may_wrap(b, dtype);
+        if class.ty.is_scalar() && wraps(class.ty.dtype) && !wraps(DType::I64) {
+            class.ty.dtype = DType::I64;
+        }
         let (dtype, result) = (class.ty.dtype, class.ty.with(DType::Bool));
         let operands = [self.comparand(a, &class.ty)?, self.comparand(b, &class.ty)?];
         let mut holds = self.pure(OpKind::Compare(op), &operands, result.clone());

@@ -1,7 +1,7 @@
 //! The methods of tensors and tiles.
 
 use tutti_abi::DType;
-use tutti_ir::{Binary, Extent, OpKind, Type, Value};
+use tutti_ir::{Extent, OpKind, Type, Value, is_a_rank};
 use tutti_syntax::Kind;
 use tutti_syntax::ast::Name;
 
@@ -97,18 +97,10 @@ impl<'a> Front<'a> {
     /// `val` as the number of a rank, checked at run time unless it is sure to exist.
     pub fn peer(&mut self, val: &Val<'a>) -> Outcome<Value> {
         let peer = self.index_scalar(val, "a rank")?;
-        let world = i128::from(self.kernel.world);
-        let within = |value, least, greatest| {
-            self.known_integer(value).is_some_and(|known| (least..=greatest).contains(&known))
-        };
-        let exists = match self.origins.get(&peer).map(|(kind, operands)| (kind, &operands[..])) {
-            Some((OpKind::Rank, _)) => true,
-            Some((OpKind::Binary(Binary::Mod), &[_, divisor])) => within(divisor, 1, world),
-            Some((OpKind::Binary(Binary::And), &[_, mask])) => within(mask, 0, world - 1),
-            _ => within(peer, 0, world - 1),
-        };
+        let origin = |value| self.origins.get(&value).map(|(kind, operands)| (kind, &operands[..]));
+        let world = self.kernel.world;
         match self.known_integer(peer) {
-            _ if exists => {}
+            _ if is_a_rank(peer, world, origin) => {}
             Some(known) if !self.is_conditional() => {
                 return Err(self.error(
                     Kind::Value,

@@ -19,7 +19,7 @@ pub use accumulators::Accumulator;
 pub use config::{Choices, Config, ConfigError, VECTOR_BYTES};
 pub use exchange::{Algorithm, Counter, Fold, Mail, Pattern, Protocol, Route};
 pub use kernel::{Axis, AxisId, Extent, Kernel, Location, Region, TensorId, Type, Value};
-pub use op::{Index, Op, OpKind, Place, Scope, Sync};
+pub use op::{Index, Op, OpKind, Place, Scope, Sync, is_a_rank};
 pub use target::{Backend, Hardware, Target};
 pub use tutti_abi::{Binary, Compare, Unary};
 pub use verify::{Verified, VerifyError};

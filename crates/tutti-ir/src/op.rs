@@ -124,6 +124,22 @@ pub struct Sync {
     pub acquire: bool,
 }
 
+/// Whether the `i64` scalar `value` is a rank whatever the call. `definition` gives the kind and
+/// the operands of the operation that makes a value.
+pub fn is_a_rank<'a>(
+    value: Value,
+    world: u32,
+    definition: impl Fn(Value) -> Option<(&'a OpKind, &'a [Value])>,
+) -> bool {
+    let within = |value, least: u32| matches!(definition(value), Some((&OpKind::Const(known), _)) if (least.into()..u64::from(least + world)).contains(&known));
+    match definition(value) {
+        Some((OpKind::Rank | OpKind::Owner, _)) => true,
+        Some((OpKind::Binary(Binary::Mod), &[_, divisor])) => within(divisor, 1),
+        Some((OpKind::Binary(Binary::And), &[_, mask])) => within(mask, 0),
+        _ => within(value, 0),
+    }
+}
+
 impl OpKind {
     /// Those of a tile loop. No other operation has any.
     pub fn axes(&self) -> &[AxisId] {

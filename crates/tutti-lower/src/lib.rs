@@ -11,6 +11,7 @@ mod editor;
 mod emit;
 mod fences;
 mod layout;
+mod peers;
 mod preconditions;
 mod profile;
 mod protocols;
@@ -86,6 +87,7 @@ fn to_sync_ir(
     let kernel = schedule(kernel, config)?;
     let in_place = in_place_pairs(&kernel);
     let kernel = pass("preconditions", kernel, preconditions::run)?;
+    let kernel = pass("peers", kernel, peers::run)?;
     let kernel = pass("split", kernel, |kernel| split::run(kernel, config))?;
     let kernel = pass("collectives", kernel, |kernel| collectives::run(kernel, config))?;
     let kernel = pass("edges", kernel, edges::run)?;

@@ -203,7 +203,7 @@ impl<'a> Block<'a> {
             return Ok(());
         }
         state.undecided.add(
-            self.frame.kernel.body.ops.iter().find(|op| !op.is_pure()).map(|op| op.location).unwrap_or_default(),
+            self.slice.start(),
             format!("some calls take over {MAX_OPERATIONS} operations, and were not followed to their end"),
             "if such calls never happen, rule them out with `assert`",
         );

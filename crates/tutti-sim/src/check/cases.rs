@@ -6,14 +6,15 @@
 
 mod inputs;
 mod overlaps;
+mod reach;
 mod search;
 mod sketch;
 
 use rustc_hash::FxHashSet;
 use tutti_abi::{Access, Signature};
-use tutti_ir::{Kernel, Location, Op, OpKind, Region};
+use tutti_ir::{Kernel, Location, Op};
 
-use self::inputs::{Inputs, sources};
+use self::inputs::Inputs;
 use super::report::Doubts;
 use super::slice::Slice;
 
@@ -64,22 +65,21 @@ impl Cases {
     }
 
     pub(super) fn use_scratch(&self) -> bool {
-        self.slice.kernel.body.walk().any(|op| self.is_scratch(op))
-    }
-
-    fn is_scratch(&self, op: &Op) -> bool {
-        op.place()
-            .is_some_and(|place| self.slice.kernel.tensor(place.tensor).access == Access::Scratch)
-    }
-
-    fn start(&self) -> Location {
-        let mut ops = self.slice.kernel.body.ops.iter();
-        ops.find(|op| !op.is_pure()).map(|op| op.location).unwrap_or_default()
+        let kernel = &self.slice.kernel;
+        kernel
+            .body
+            .walk()
+            .filter_map(Op::place)
+            .any(|place| kernel.tensor(place.tensor).access == Access::Scratch)
     }
 
     pub(super) fn doubt_the_rest(&self, doubts: &mut Doubts) {
         let reason = "sizes and scalars change this kernel in more ways than were tried";
-        doubts.add(self.start(), reason.into(), "narrow them with `assert`, or make some `Const`");
+        doubts.add(
+            self.slice.start(),
+            reason.into(),
+            "narrow them with `assert`, or make some `Const`",
+        );
     }
 
     /// Adds what the cases have left open, given the regions that they reached.
@@ -88,15 +88,13 @@ impl Cases {
         reached: &FxHashSet<(Location, usize)>,
         doubts: &mut Doubts,
     ) {
-        let kernel = &self.slice.kernel;
-        let acts = |op: &Op| self.slice.watches(op) || op.communicates();
-        if !kernel.body.ops.iter().flat_map(Op::walk).any(acts) {
+        if !self.slice.kernel.body.walk().any(|op| self.slice.acts(op)) {
             return;
         }
         if self.all.is_empty() && !self.unfinished {
             let reason = "no call was found that meets the assertions and has valid shapes, so nothing is checked";
             return doubts.add(
-                self.start(),
+                self.slice.start(),
                 reason.into(),
                 "see whether the assertions contradict each other",
             );
@@ -104,41 +102,6 @@ impl Cases {
         if self.unfinished {
             self.doubt_the_rest(doubts);
         }
-        let sources = sources(kernel);
-        // What no scalar steers, every call reaches alike.
-        let mut pending: Vec<(&Region, bool)> = vec![(&kernel.body, false)];
-        while let Some((region, outer)) = pending.pop() {
-            for op in region.ops.iter().filter(|op| !op.regions.is_empty()) {
-                let steered =
-                    outer || op.operands.iter().any(|operand| !sources[operand.index()].is_empty());
-                for (side, inner) in op.regions.iter().enumerate() {
-                    // To miss the other side of a step, or of a store of scratch, is to miss its absence.
-                    let leaves_out =
-                        |op: &Op| op.sync().is_some() || (op.is_store() && self.is_scratch(op));
-                    let reason = match () {
-                        () if reached.contains(&(op.location, side)) => {
-                            pending.push((inner, steered));
-                            continue;
-                        }
-                        () if !steered
-                            || !(inner.walk().any(acts) || op.walk().any(leaves_out)) =>
-                        {
-                            continue;
-                        }
-                        () if op.kind != OpKind::If => {
-                            "no call that was tried enters this loop, so it is not checked"
-                        }
-                        () if side == 0 => {
-                            "no call that was tried meets this condition, so that branch is not checked"
-                        }
-                        () => {
-                            "every call that was tried meets this condition, so the other case is not checked"
-                        }
-                    };
-                    let help = "remove what can never run; or else give scalars that reach it with `--set`";
-                    doubts.add(op.location, reason.into(), help);
-                }
-            }
-        }
+        reach::doubt_unreached(&self.slice, reached, doubts);
     }
 }

@@ -2,7 +2,7 @@
 //! and what those depend on.
 
 use tutti_abi::Access;
-use tutti_ir::{Index, Kernel, Op, OpKind, Region, TensorId, Value};
+use tutti_ir::{Extent, Index, Kernel, Location, Op, OpKind, Region, TensorId, Value};
 
 pub struct Slice {
     /// With no other operations. Values that nothing here needs are never defined.
@@ -46,6 +46,17 @@ impl Slice {
     /// Whether `op` is an access that can conflict with another.
     pub fn watches(&self, op: &Op) -> bool {
         op.place().is_some_and(|place| self.watched[place.tensor.index()])
+    }
+
+    /// Whether `op` itself is such an access, or a step with other ranks.
+    pub fn acts(&self, op: &Op) -> bool {
+        self.watches(op) || (op.regions.is_empty() && op.communicates())
+    }
+
+    /// Where to report what concerns the whole kernel.
+    pub fn start(&self) -> Location {
+        let first = self.kernel.body.ops.iter().find(|op| !op.is_pure());
+        first.map(|op| op.location).unwrap_or_default()
     }
 
     /// Whether `op` counts, apart from what it holds.
@@ -136,7 +147,7 @@ fn own_axes(kernel: &Kernel, outer: &Op, access: &Op) -> Option<Vec<(Value, usiz
     let position = |(&axis, &begin)| {
         let is_own = |(index, operand): (Index, Value)| {
             operand == begin
-                && matches!(index, Index::Run(dimension) if shape[dimension as usize] == tutti_ir::Extent::Tile(axis))
+                && matches!(index, Index::Run(dimension) if shape[dimension as usize] == Extent::Tile(axis))
         };
         Some((begin, access.indices().position(is_own)?))
     };

@@ -12,7 +12,7 @@ use tutti_ir::{Binary, Compare, Kernel, Op, OpKind, Value};
 use crate::check::scenarios::units;
 use crate::check::slice::Slice;
 
-/// No size or scalar is tried beyond this, nor a tensor of more bytes.
+/// No size or scalar is tried beyond this, nor a tensor of more elements.
 pub const GREATEST: i128 = 1 << 40;
 /// How many of a kernel's constants suggest values.
 const MAX_CONSTANTS: usize = 24;
@@ -42,7 +42,7 @@ pub struct Inputs {
 }
 
 /// For each value, the scalars that it depends on.
-pub fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
+fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
     let mut sources = vec![BTreeSet::new(); kernel.types.len()];
     for op in kernel.body.walk() {
         // What comes out of a branch or a loop may depend on anything that it reads.
@@ -129,7 +129,12 @@ impl Uses {
                 }
                 OpKind::CheckRank => uses.peers.extend(of(&op.operands)),
                 OpKind::Compare(Compare::Eq | Compare::Ne) if op.operands.iter().any(is_rank) => {
-                    uses.ranks.extend(of(&op.operands))
+                    let is_scalar = |&&value: &&Value| {
+                        origin(value).is_some_and(|op| matches!(op.kind, OpKind::Scalar(_)))
+                    };
+                    uses.ranks.extend(
+                        op.operands.iter().filter(is_scalar).flat_map(|&value| of(&[value])),
+                    )
                 }
                 OpKind::Binary(binary @ (Binary::Mod | Binary::And)) => {
                     let modulus = origin(op.operands[1]).and_then(constant);
@@ -217,6 +222,17 @@ impl Inputs {
             varied.push(Input { scalar: index, usual, all, is_rank, samples });
         }
         Self { signature, varied, start, constants, moduli }
+    }
+
+    /// The start, with every size that varies at 1.
+    pub fn least(&self) -> Point {
+        let is_size = |scalar: &Scalar| scalar.role == ScalarRole::Dimension;
+        self.signature
+            .scalars
+            .iter()
+            .zip(&self.start)
+            .map(|(scalar, &at)| if is_size(scalar) { 1 } else { at })
+            .collect()
     }
 
     pub fn words(&self, point: &Point) -> Vec<u64> {

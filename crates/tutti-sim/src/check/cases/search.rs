@@ -34,8 +34,12 @@ pub fn run(slice: &Slice, inputs: &Inputs) -> (Vec<Case>, bool) {
         cases: vec![],
     };
     search.sketcher.limit = MAX_WORK;
-    let start = search.sketcher.sketch(inputs.words(&inputs.start));
-    search.consider(inputs.start.clone(), &start);
+    // The usual start can be too large, as with many long axes.
+    for start in [inputs.start.clone(), inputs.least()] {
+        if let Some(sketch) = search.sketcher.sketch(inputs.words(&start)) {
+            search.consider(start, &sketch);
+        }
+    }
     let mut unfinished = search.follow_leads();
     if inputs.varied.iter().any(|input| input.usual != input.all) {
         search.usual = Some(search.seen.clone());
@@ -93,8 +97,10 @@ impl Search<'_> {
         }
         let (inputs, mut line) = (self.inputs, BTreeMap::new());
         let mut visit = |line: &mut BTreeMap<i128, Sketch>, value: i128| {
-            if range.contains(&value) {
-                line.entry(value).or_insert_with(|| self.sketcher.sketch(inputs.words(&at(value))));
+            if range.contains(&value) && !line.contains_key(&value) {
+                line.extend(
+                    self.sketcher.sketch(inputs.words(&at(value))).map(|sketch| (value, sketch)),
+                );
             }
         };
         let own = from[input.scalar];
@@ -123,7 +129,7 @@ impl Search<'_> {
                 } else {
                     [[low, middle], [middle, high]]
                 };
-                gaps.extend([far, near]);
+                gaps.extend([far, near].into_iter().filter(|_| line.contains_key(&middle)));
             }
         }
         // A condition on a remainder may count only past another's edge.
@@ -149,19 +155,18 @@ impl Search<'_> {
         let (size, odd) = (self.inputs.size(&point), self.inputs.odd(&point).collect::<Vec<_>>());
         let no_rank = odd.iter().find(|input| input.is_rank).copied();
         // The kernel's own condition asks for a value that nothing usual can stand in for.
-        let known = self.usual.as_ref().unwrap_or(&self.seen);
-        let invited = sketch
-            .features
-            .iter()
-            .any(|feature| feature.0 == Worth::Branch && !known.contains(feature));
-        let far_fetched = sketch.wraps && size > SMALL;
-        // A rank that does not exist ends a call with a report, so an odd value that gives one is harmless.
-        let is_call = !sketch.refused
-            && !(sketch.names_no_rank && !odd.is_empty())
-            && (invited || !far_fetched);
-        if !is_call && !sketch.refused && no_rank.is_none() {
+        let branches_off = |known: &FxHashSet<Feature>| {
+            sketch
+                .features
+                .iter()
+                .any(|feature| feature.0 == Worth::Branch && !known.contains(feature))
+        };
+        let invited = self.usual.as_ref().is_some_and(branches_off);
+        if sketch.wraps && size > SMALL && !branches_off(&self.seen) {
             return;
         }
+        // A rank that does not exist ends a call with a report, so an odd value that gives one is harmless.
+        let is_call = !sketch.refused && (odd.is_empty() || !sketch.names_no_rank);
         let mut new = None;
         for &(worth, feature) in &sketch.features {
             let feature = match worth {

@@ -73,19 +73,26 @@ impl<'a> Sketcher<'a> {
         }
     }
 
-    pub fn sketch(&mut self, words: Vec<u64>) -> Sketch {
+    /// There is none of a call whose tensors no machine holds.
+    pub fn sketch(&mut self, words: Vec<u64>) -> Option<Sketch> {
         let kernel = &self.slice.kernel;
         let signature = &kernel.signature;
         self.shapes.resize(signature.tensors.len(), vec![]);
+        self.work += 8 * signature.tensors.len() as u64;
+        let mut sketch = Sketch::default();
         for (index, (tensor, shape)) in signature.tensors.iter().zip(&mut self.shapes).enumerate() {
-            let fits =
-                signature.bytes(tensor, &words).is_ok_and(|bytes| i128::from(bytes) <= GREATEST);
-            self.sketch.refused |= !fits;
-            self.sketch.features.push((Worth::Lead, digest((index, fits))));
             shape.clear();
-            shape.extend(signature.lengths(tensor, &words).map(|length| length.unwrap_or(0)));
+            for (axis, size) in tensor.shape.iter().enumerate() {
+                let length = signature.evaluate(size, &words)?;
+                sketch.features.extend((length < 0).then(|| (Worth::Lead, digest((index, axis)))));
+                sketch.refused |= length < 0;
+                shape.push(length.max(0) as u64);
+            }
+            let elements =
+                shape.iter().fold(1, |all: i128, &length| all.saturating_mul(length.max(1).into()));
+            (elements <= GREATEST).then_some(())?;
         }
-        (self.words, self.work) = (words, self.work + 8 * signature.tensors.len() as u64);
+        (self.words, self.sketch) = (words, sketch);
         for rank in 0..self.ranks {
             self.toucher = Toucher { rank, ..Toucher::default() };
             self.region(&kernel.body);
@@ -95,7 +102,7 @@ impl<'a> Sketcher<'a> {
         sketch.features.push((Worth::Combination, sketch.path));
         sketch.features.sort_unstable();
         sketch.features.dedup();
-        sketch
+        Some(sketch)
     }
 
     fn note(&mut self, worth: Worth, op: &Op, what: impl Hash) {
