@@ -10,6 +10,7 @@ mod checker;
 mod codegen;
 mod collectives;
 mod command;
+mod compatibility;
 mod examples;
 mod failures;
 mod fuzz;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
         codegen::register,
         collectives::register,
         command::register,
+        compatibility::register,
         fuzz::register,
         hip::register,
         inputs::register,
