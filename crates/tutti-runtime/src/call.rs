@@ -106,8 +106,9 @@ impl Group {
             all.push(packed);
         }
         let views = call.ranks.iter().flat_map(|rank| &rank.tensors);
-        let buffers: Vec<_> =
-            views.map(|view| view.buffer.clone()).chain(all.swap_remove(0).scratch).collect();
+        // Ranks that do not communicate may differ in size, and so in variant and in scratch.
+        let scratch = all.into_iter().flat_map(|packed| packed.scratch);
+        let buffers: Vec<_> = views.map(|view| view.buffer.clone()).chain(scratch).collect();
         Ok((launches, Arc::new((kernel.loaded.clone(), buffers))))
     }
 }

@@ -103,7 +103,7 @@ impl Group {
         }
         if resident == 0 {
             return Err(Error::NotResident {
-                ranks: self.sharing * self.options.side_by_side,
+                ranks: self.sharing.saturating_mul(self.options.side_by_side),
                 threads: variant.threads,
             });
         }

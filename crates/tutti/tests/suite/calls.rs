@@ -1,8 +1,9 @@
 //! The explicit kernels through the runtime: sequences of calls, and awkward arguments.
 
-use tutti_runtime::{Kernel, View};
+use tutti_bundle::{Plan, Step};
+use tutti_runtime::{Error, Kernel, Number, View};
 
-use crate::harness::{Device, Ranks, Suite};
+use crate::harness::{Device, Ranks, Suite, compile};
 use crate::numbers::Tensor;
 
 const GUARD: u64 = 64;
@@ -16,6 +17,8 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device("calls::a_grid_is_clamped_to_what_is_resident", clamped_grid);
     suite.on_each_device("calls::grid_barriers_order_loops", grid_barriers);
     suite.on_each_device("calls::rows_may_be_strided", strided_rows);
+    suite.on_each_device("calls::each_ranks_scratch_outlives_the_kernel", own_scratch);
+    suite.on(Device::Cpu, "calls::no_share_of_a_device_is_an_error", no_share);
 }
 
 /// Calls a kernel of `(x, out)` with guard bytes around both, and gives `out`. Rank 1's tensors
@@ -200,4 +203,43 @@ fn strided_rows(device: Device) {
         });
         ranks.read(&out, 0, &like).assert_equals(&expected, &format!("stride {stride}"));
     }
+}
+
+/// It does not communicate, so ranks may differ in size. Its blocks share the loop through scratch.
+const TOTAL: &str = "
+@kernel
+def total(x: In[i64, M, N], out: Out[i64, M]):
+    for m in tile(M):
+        acc = zeros([m], i64)
+        for n in tile(N):
+            acc += sum(x[m, n], axis=1)
+        out[m] = acc
+";
+
+/// The ranks' sizes give them different variants, each with its own scratch.
+fn own_scratch(device: Device) {
+    let mut program = compile(TOTAL, &format!("--target {} --world 2", device.target())).remove(0);
+    assert!(!program.communicates && !program.variants[0].scratch.is_empty());
+    program.variants.push(program.variants[0].clone());
+    let steps =
+        [(0, 0), (1000, 1)].map(|(from_bytes, variant)| Step { from_bytes, variant, blocks: 4 });
+    program.plans = vec![Plan { steps: steps.into(), ..Plan::default() }];
+
+    let (mut ranks, length) = (device.ranks(2), 100_000);
+    let x = ranks.upload(&Tensor::new("i64", 2, &[length], |_, _| 1));
+    let expected = Tensor::new("i64", 2, &[1], |rank, _| [10, length as u64][rank]);
+    let out = ranks.upload(&Tensor::poison("i64", 2, &[1]));
+    let mut call = ranks.call(&[("M", 1), ("N", length)], [x.view(0), out.view(0)]);
+    call.ranks[0].scalars.insert("N".into(), Number::Int(10));
+    let kernel = ranks.group.load(&program).unwrap();
+    let recording = ranks.group.record(&[(&kernel, &call)], 1).unwrap();
+    drop(kernel);
+    ranks.group.replay(&recording).unwrap();
+    ranks.read(&out, 0, &expected).assert_equals(&expected, "the totals");
+}
+
+fn no_share(device: Device) {
+    let ranks = device.ranks_with(2, |options| options.side_by_side = u32::MAX);
+    let program = compile(COPY_ROWS, "--target host --world 2").remove(0);
+    assert!(matches!(ranks.group.load(&program), Err(Error::NotResident { .. })));
 }
