@@ -1,4 +1,6 @@
 //! Tuning tables: the fastest choices that were measured for each message size.
+//!
+//! A choice means the same in every release that knows it, so an entry is tied to no release.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +21,7 @@ pub struct Table {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub identity: Identity,
-    /// The version of Tutti that measured it.
+    /// The version of Tutti that last added to it.
     pub compiler: String,
     pub platform: Platform,
     pub points: Vec<Point>,
@@ -64,7 +66,8 @@ impl Table {
         }
     }
 
-    /// The entry that was measured for exactly this, or else why there is none.
+    /// The entry that was measured for exactly this, or else why there is none. Of several,
+    /// it is the first by the version `compiler`, or else the last.
     pub fn find(
         &self,
         wanted: &Identity,
@@ -75,9 +78,6 @@ impl Table {
             () if entry.identity.source != wanted.source => {
                 Some("was tuned for another version of the source".into())
             }
-            () if entry.compiler != compiler => {
-                Some(format!("was tuned by Tutti {}", entry.compiler))
-            }
             () if platform.is_some_and(|platform| *platform != entry.platform) => {
                 Some(format!("was tuned on {}", entry.platform))
             }
@@ -87,27 +87,24 @@ impl Table {
             !entry.points.is_empty()
                 && Identity { source: wanted.source.clone(), ..entry.identity.clone() } == *wanted
         };
-        let mut similar = self.entries.iter().filter(similar);
+        let similar = self.entries.iter().filter(similar);
         let reason = similar.clone().next_back().and_then(flaw);
         similar
-            .find(|entry| flaw(entry).is_none())
+            .filter(|entry| flaw(entry).is_none())
+            .reduce(|best, later| if best.compiler == compiler { best } else { later })
             .ok_or_else(|| reason.unwrap_or(format!("has no entry for {wanted}")))
     }
 
-    /// Adds `entry`. Its points replace only those of the same size.
+    /// Adds `entry`. Its points replace only those of the same size, whichever version measured them.
     pub fn merge(&mut self, entry: &Entry) {
-        let same = |old: &&mut Entry| {
-            (&old.identity, &old.compiler, &old.platform)
-                == (&entry.identity, &entry.compiler, &entry.platform)
-        };
-        match self.entries.iter_mut().find(same) {
-            Some(old) => {
-                old.points.retain(|old| entry.points.iter().all(|new| new.bytes != old.bytes));
-                old.points.extend(entry.points.iter().cloned());
-                old.points.sort_by_key(|point| point.bytes);
-            }
-            None => self.entries.push(entry.clone()),
-        }
+        let same =
+            |old: &Entry| (&old.identity, &old.platform) == (&entry.identity, &entry.platform);
+        let place = self.entries.iter().position(same).unwrap_or(self.entries.len());
+        let older: Vec<Entry> = self.entries.extract_if(.., |old| same(old)).collect();
+        let points = older.iter().chain([entry]).flat_map(|entry| &entry.points);
+        let latest: BTreeMap<u64, &Point> = points.map(|point| (point.bytes, point)).collect();
+        let points = latest.into_values().cloned().collect();
+        self.entries.insert(place, Entry { points, ..entry.clone() });
     }
 
     /// The same for the table at `path`. Writers in other processes take turns.

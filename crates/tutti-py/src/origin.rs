@@ -176,7 +176,7 @@ impl Origin {
         Ok(on_deep_stacks(|| Compiler::new(kernel, &request))?)
     }
 
-    /// The program for a call, and a warning if `table` has nothing for it.
+    /// The program for a call, and a warning about what of `table` does not apply to it.
     pub fn program(
         &self,
         group: &Group,
@@ -195,12 +195,9 @@ impl Origin {
             return dimensions(&program.signature, given).map(|_| (program.clone(), None));
         }
         let compiler = self.compiler(group, settings.clone(), given, open)?;
-        let missing = table
-            .find(compiler.identity(), tutti::VERSION, Some(group.platform()))
-            .err()
-            .filter(|_| !table.entries.is_empty());
-        let warning = missing
-            .map(|reason| format!("the tuning table {reason}; using the untuned configuration"));
+        let unused = on_deep_stacks(|| Ok(compiler.table_warnings(table, Some(group.platform()))))?;
+        let warning = (!table.entries.is_empty() && !unused.is_empty())
+            .then(|| format!("the tuning table {}", unused.join("; it ")));
         Ok((on_deep_stacks(|| compiler.compile_for(table, group.platform()))?, warning))
     }
 }

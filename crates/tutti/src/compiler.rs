@@ -5,6 +5,7 @@ mod fitting;
 mod planning;
 mod readings;
 mod settings;
+mod tables;
 mod tuning;
 
 use std::collections::HashMap;
@@ -65,6 +66,8 @@ pub struct Compiler {
     readings: Vec<Reading>,
     /// The choices of [`Config`] that the request fixes.
     fixed: Settings,
+    /// All that the request sets.
+    requested: Settings,
     /// The variants so far, each under its configuration with one block.
     compiled: Mutex<HashMap<(usize, Config), Variant>>,
 }
@@ -107,6 +110,7 @@ impl Compiler {
             signature,
             readings,
             fixed,
+            requested: request.settings.clone(),
             compiled: Mutex::default(),
         })
     }

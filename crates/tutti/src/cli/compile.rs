@@ -126,11 +126,8 @@ impl Compile {
 
 /// Prints the variants that `table` chooses, or else the untuned ones.
 fn print(compiler: &Compiler, table: &Table, emit: Emit) -> Result<(), Error> {
-    let mut wanted: Vec<Settings> = compiler
-        .entries(table)
-        .flat_map(|entry| &entry.points)
-        .map(|point| point.choices.clone())
-        .collect();
+    let mut wanted: Vec<Settings> =
+        compiler.entries(table).flat_map(|entry| entry.points).map(|point| point.choices).collect();
     wanted.iter_mut().for_each(|choices| drop(choices.remove("blocks")));
     wanted.sort();
     wanted.dedup();

@@ -11,7 +11,7 @@ use tutti_runtime::{DeviceKind, Group, Options};
 
 use super::files::Named;
 use super::{note, units};
-use crate::{Compiler, Error, Kernel, Request, VERSION};
+use crate::{Compiler, Error, Kernel, Request};
 
 pub fn world_parser() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=MAX_WORLD.into())
@@ -170,15 +170,15 @@ pub fn read_table(path: Option<&Path>) -> Result<Table, Error> {
     Ok(path.map(Table::read).transpose()?.unwrap_or_default())
 }
 
-/// Says why a table that was asked for does not apply, if it does not.
+/// Says what does not apply of a table that was asked for.
 pub fn warn_if_untuned(
     path: Option<&Path>,
     table: &Table,
     compiler: &Compiler,
     group: Option<&Group>,
 ) {
-    let found = table.find(compiler.identity(), VERSION, group.map(Group::platform));
-    if let (Some(path), Err(reason)) = (path, found) {
-        note(format!("warning: {} {reason}; using the untuned configuration", path.display()));
+    let Some(path) = path else { return };
+    for warning in compiler.table_warnings(table, group.map(Group::platform)) {
+        note(format!("warning: {} {warning}", path.display()));
     }
 }

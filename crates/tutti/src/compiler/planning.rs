@@ -7,7 +7,7 @@ use tutti_ir::{Backend, Config};
 use tutti_tune::{Model, Scalars, open_dimensions, scalars_for};
 
 use super::Compiler;
-use crate::{Error, VERSION};
+use crate::Error;
 
 /// The length that the model assumes for a message's inner dimensions, when a call gives them.
 const TYPICAL_LENGTH: i128 = 4096;
@@ -20,7 +20,7 @@ const LONG_KERNEL: usize = 2000;
 /// The choices from each message size up.
 type Ranges = Vec<(u64, Settings)>;
 
-fn measured(entry: &Entry) -> (Plan, Ranges) {
+fn measured(entry: Entry) -> (Plan, Ranges) {
     let Platform { device, topology } = entry.platform.clone();
     let ranges = entry.ranges().into_iter().map(|(from, point)| (from, point.choices.clone()));
     (Plan { device: Some(device), topology: Some(topology), steps: vec![] }, ranges.collect())
@@ -115,13 +115,6 @@ impl Compiler {
         signature.words(&scalars).unwrap_or_default()
     }
 
-    /// The entries of `table` that were measured for this very kernel, by this version of Tutti.
-    pub(crate) fn entries<'t>(&self, table: &'t Table) -> impl Iterator<Item = &'t Entry> {
-        table.entries.iter().filter(|entry| {
-            entry.identity == self.identity && entry.compiler == VERSION && !entry.points.is_empty()
-        })
-    }
-
     /// A program for any machine: with untuned plans, and one for each entry of `table` that applies.
     pub fn compile(&self, table: &Table) -> Result<Program, Error> {
         let mut plans = vec![(Plan::default(), self.untuned(Topology::Separate)?)];
@@ -138,16 +131,14 @@ impl Compiler {
 
     /// A program with only the variants that `platform` needs.
     pub fn compile_for(&self, table: &Table, platform: &Platform) -> Result<Program, Error> {
-        self.compile_plans(
-            match self.entries(table).find(|entry| entry.platform == *platform).map(measured) {
-                Some(tuned) => vec![(Plan::default(), tuned.1.clone()), tuned],
-                // The CPU stands in for separate GPUs.
-                None if platform.topology == Topology::Host => {
-                    vec![(Plan::default(), self.untuned(Topology::Separate)?)]
-                }
-                None => vec![(Plan::default(), self.untuned(platform.topology)?)],
-            },
-        )
+        self.compile_plans(match self.entry(table, platform, &mut vec![]).map(measured) {
+            Some(tuned) => vec![(Plan::default(), tuned.1.clone()), tuned],
+            // The CPU stands in for separate GPUs.
+            None if platform.topology == Topology::Host => {
+                vec![(Plan::default(), self.untuned(Topology::Separate)?)]
+            }
+            None => vec![(Plan::default(), self.untuned(platform.topology)?)],
+        })
     }
 
     /// A program that uses `choices` at every size.
@@ -159,9 +150,7 @@ impl Compiler {
         let (mut wanted, mut plans) = (vec![], vec![]);
         for (mut plan, ranges) in drafts {
             for (from_bytes, choices) in ranges {
-                let (reading, config) = self.resolve(&choices).map_err(|error| {
-                    Error::input(format!("the tuning table holds a bad choice: {error}"))
-                })?;
+                let (reading, config) = self.resolve(&choices)?;
                 let key = (reading, Config { blocks: 1, ..config });
                 let variant = wanted.iter().position(|known| *known == key).unwrap_or_else(|| {
                     wanted.push(key);
@@ -181,6 +170,7 @@ impl Compiler {
             .zip(lowered)
             .map(|((reading, config), lowered)| self.variant(*reading, config, lowered))
             .collect::<Result<_, _>>()?;
-        Ok(self.program(variants, plans))
+        let program = self.program(variants, plans);
+        Ok(program)
     }
 }

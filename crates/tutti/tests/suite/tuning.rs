@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tutti_bundle::{Bundle, Entry, Platform, Table, Topology};
 
+use crate::compatibility::samples;
 use crate::harness::{Device, Folder, Suite, root};
 use crate::numbers::{Tensor, open, save};
 
@@ -10,6 +11,8 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device("tuning::a_table_serves_run_bench_and_compile", serving);
     suite.test("tuning::a_dimension_takes_a_range", shapes);
     suite.test("tuning::a_table_chooses_only_where_it_applies", table_scope);
+    suite.test("tuning::another_releases_table_applies_and_grows", other_releases);
+    suite.test("tuning::choices_that_cannot_be_taken_are_named", unknown_choices);
     suite.test("tuning::damaged_tables_are_refused_and_reformatted_ones_load", damaged_tables);
     suite.test("tuning::writers_of_a_table_and_the_cache_lose_nothing", concurrent_writers);
     suite.test("tuning::the_cache_never_gives_a_wrong_hit", cache);
@@ -104,11 +107,10 @@ fn rewrite(path: &std::path::Path, change: impl FnOnce(&mut Entry)) {
 
 type Change = fn(&mut Entry);
 
-/// What makes an entry another machine's or another compiler's, and the warning that it then gets.
-const STALE: [(Change, &str); 4] = [
+/// What makes an entry another machine's or another source's, and the warning that it then gets.
+const STALE: [(Change, &str); 3] = [
     (|entry| entry.platform.topology = Topology::Loopback, "was tuned on CPU (loopback)"),
     (|entry| entry.platform.device = "H100".into(), "was tuned on H100"),
-    (|entry| entry.compiler = "0.0.1".into(), "was tuned by Tutti 0.0.1"),
     (|entry| entry.identity.source = "other".into(), "was tuned for another version of the source"),
 ];
 
@@ -148,6 +150,59 @@ fn table_scope() {
             .stderr
             .contains("was not tuned on CPU")
     );
+}
+
+fn other_releases() {
+    let folder = samples();
+    let path = folder.path("table.json");
+    rewrite(&path, |entry| entry.compiler = "7.0.0".into());
+    let output = folder.succeeds(
+        "run library/all_reduce.tutti --dtype f32 --world 2 --device cpu --shape N=9 --tuning table.json",
+    );
+    assert!(output.stdout.contains("block=96") && !output.stderr.contains("warning"), "{output:?}");
+
+    // The first release keeps an entry for each version that has measured. They become one.
+    let mut table = Table::read(&path).unwrap();
+    let by = |compiler: &str, bytes| {
+        let point = tutti_bundle::Point { bytes, ..table.entries[0].points[0].clone() };
+        Entry { compiler: compiler.into(), points: vec![point], ..table.entries[0].clone() }
+    };
+    let (second, third) = (by("0.1.0", 2), by("8.0.0", 4));
+    table.entries.push(second);
+    let found = |compiler| &table.find(&third.identity, compiler, None).unwrap().compiler;
+    assert_eq!([found("7.0.0"), found("8.0.0")], ["7.0.0", "0.1.0"]);
+    table.merge(&third);
+    let [entry] = &table.entries[..] else { panic!("{table:?}") };
+    let sizes: Vec<u64> = entry.points.iter().map(|point| point.bytes).collect();
+    assert_eq!((&*entry.compiler, &sizes[..]), ("8.0.0", &[2, 4, 1024, 16384][..]));
+}
+
+fn unknown_choices() {
+    let folder = samples();
+    let table = Table::read(&folder.path("table.json")).unwrap();
+    // What a run says and chooses, when the first point of an entry has one other choice.
+    let run = |entry: usize, (name, value): (&str, &str), arguments: &str| {
+        let mut entry = table.entries[entry].clone();
+        entry.points[0].choices.insert(name.into(), value.into());
+        Table::merge_into(&folder.path("table.json"), &entry).unwrap();
+        folder.succeeds(&format!(
+            "run {arguments} --dtype f32 --world 2 --device cpu --tuning table.json"
+        ))
+    };
+    let (sum, mix) =
+        ("library/all_reduce.tutti --shape N=9", "mix.tutti --shape M=1,H=8 --set peer=0");
+    for (entry, choice, arguments, warning, chosen) in [
+        (0, ("depth", "3"), sum, "`depth=3`", "block=96"),
+        (0, ("protocol", "multicast"), sum, "`protocol=multicast`", "block=96"),
+        (0, ("block", "1048576"), sum, "block=1048576", "block=384"),
+        (1, ("height", "3"), mix, "`height=3`", "height=1"),
+    ] {
+        let output = run(entry, choice, arguments);
+        let warned = |line: &str| line.starts_with("warning: table.json") && line.contains(warning);
+        assert!(output.stderr.lines().any(warned) && output.stdout.contains(chosen), "{output:?}");
+    }
+    let output = run(1, ("height", "2"), &format!("{mix} --set height=1"));
+    assert!(output.stdout.contains("height=1") && !output.stderr.contains("warning"), "{output:?}");
 }
 
 fn damaged_tables() {
@@ -218,6 +273,11 @@ fn cache() {
         rewrite(&path, change);
         misses("--world 2", &format!("warning: the cache {warning}"));
     }
+    std::fs::write(&path, &text).unwrap();
+    rewrite(&path, |entry| entry.compiler = "7.0.0".into());
+    assert!(!tune("--world 2").0, "another release's search was repeated");
+    rewrite(&path, |entry| drop(entry.points[0].choices.insert("depth".into(), "3".into())));
+    misses("--world 2", "timed");
     std::fs::write(&path, &text[..text.len() / 2]).unwrap();
     misses("--world 2", "warning: the cache is not used");
     assert!(!tune("--world 2").0, "the damaged cache was replaced");
