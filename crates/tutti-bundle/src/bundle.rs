@@ -1,20 +1,19 @@
 //! A directory of compiled kernels: a manifest, the source, and one file for each variant's code.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Format, directory_of, failed, read_whole};
+use crate::directory::{self, Files, Lock, source_aside};
+use crate::files::{Format, failed, read_whole};
 use crate::{FormatError, Program, Settings, Variant, digest, source_digest};
 
-const FORMAT: Format = Format { name: "tutti bundle", version: 1 };
+pub(crate) const FORMAT: Format = Format { name: "tutti bundle", features: &[] };
 /// The file that makes a directory a bundle.
 pub const MANIFEST: &str = "manifest.json";
-const SOURCE: &str = "source.tutti";
+pub(crate) const SOURCE: &str = "source.tutti";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bundle {
@@ -39,18 +38,12 @@ impl Variant {
     }
 }
 
-fn is_part(name: &str) -> bool {
-    let is_code = |(stem, extension): (&str, &str)| {
-        stem.len() == 16
-            && stem.chars().all(|digit| digit.is_ascii_hexdigit())
-            && ["ptx", "hsaco", "so"].contains(&extension)
-    };
-    [MANIFEST, SOURCE].contains(&name) || name.split_once('.').is_some_and(is_code)
-}
-
 impl Bundle {
-    /// Reads a bundle, and checks each code file against its digest.
+    /// Reads a bundle, and checks each code file against its digest. That finds damage, and not
+    /// forgery: its programs can then be loaded, so read only bundles that you trust.
     pub fn read(directory: &Path) -> Result<Self, FormatError> {
+        // A directory that cannot be opened may still have files that can.
+        let _turn = Lock::take(directory, File::lock_shared).ok();
         Self::read_with(directory, read_whole)
     }
 
@@ -60,8 +53,9 @@ impl Bundle {
         read: impl Fn(&Path) -> std::io::Result<Vec<u8>>,
     ) -> Result<Self, FormatError> {
         let manifest = directory.join(MANIFEST);
-        let mut bundle: Bundle =
-            FORMAT.parse(&manifest, read(&manifest).map_err(failed("read", &manifest))?)?;
+        let text = read(&manifest).map_err(failed("read", &manifest))?;
+        let aside = directory.join(source_aside(&text));
+        let mut bundle: Bundle = FORMAT.parse(&manifest, text)?;
         for program in &mut bundle.programs {
             program.validate().map_err(|rule| FORMAT.malformed(&manifest, rule))?;
             for variant in &mut program.variants {
@@ -75,18 +69,23 @@ impl Bundle {
                 }
             }
         }
-        if let Ok(source) = read(&directory.join(SOURCE)) {
+        // A writer that has crashed may have left the source under its other name.
+        if let Ok(source) = read(&directory.join(SOURCE)).or_else(|_| read(&aside)) {
             bundle.source = String::from_utf8_lossy(&source).into();
-            if bundle
-                .programs
-                .iter()
-                .any(|program| program.identity.source != source_digest(&bundle.source))
-            {
-                return Err(FORMAT
-                    .malformed(directory, format!("{SOURCE} has changed since it was compiled")));
-            }
+            bundle.check_source().map_err(|problem| FORMAT.malformed(directory, problem))?;
         }
+        // SAFETY: the checksum and the digests show that they are as they were written, and only
+        // sealed programs are.
+        bundle.programs.iter().for_each(|program| unsafe { program.seal() });
         Ok(bundle)
+    }
+
+    fn check_source(&self) -> Result<(), String> {
+        let own = source_digest(&self.source);
+        match self.programs.iter().all(|program| program.identity.source == own) {
+            true => Ok(()),
+            false => Err(format!("{SOURCE} has changed since it was compiled")),
+        }
     }
 
     /// The programs for `world` that one of `targets` runs, those of the earlier targets first.
@@ -136,8 +135,8 @@ impl Bundle {
         self.programs.iter().map(|program| format!("\n  {}", program.identity)).collect()
     }
 
-    fn files(&self) -> BTreeMap<String, Vec<u8>> {
-        let mut files = BTreeMap::from([(MANIFEST.into(), FORMAT.text(self).into_bytes())]);
+    pub(crate) fn files(&self) -> Files {
+        let mut files = Files::from([(MANIFEST.into(), FORMAT.text(self, &[]).into_bytes())]);
         files
             .extend((!self.source.is_empty()).then(|| (SOURCE.into(), self.source.clone().into())));
         for program in &self.programs {
@@ -151,46 +150,18 @@ impl Bundle {
         files
     }
 
-    /// Writes the bundle whole or not at all. It replaces an older bundle, and nothing else.
+    /// Writes the bundle whole or not at all, into a directory that is new or empty or holds an older
+    /// bundle. Writers take turns. A program that was [changed](Program::check_seal) is refused.
     pub fn write(&self, directory: &Path) -> Result<(), FormatError> {
-        let replaces = directory.exists();
-        if replaces {
-            // An older bundle may be damaged, so its parts are known by their names.
-            let is_bundle = fs::read_to_string(directory.join(MANIFEST))
-                .is_ok_and(|text| text.contains(FORMAT.name));
-            for entry in fs::read_dir(directory).map_err(failed("replace", directory))? {
-                let name = entry
-                    .map_err(failed("replace", directory))?
-                    .file_name()
-                    .to_string_lossy()
-                    .into_owned();
-                if !(is_bundle && is_part(&name)) {
-                    return Err(FormatError::Occupied { path: directory.into(), name });
-                }
+        let check = || {
+            for program in &self.programs {
+                program.check_seal()?;
+                program.validate()?;
             }
-        }
-        let write = || {
-            let directory = if replaces { fs::canonicalize(directory)? } else { directory.into() };
-            fs::create_dir_all(directory_of(&directory))?;
-            let staging = tempfile::Builder::new()
-                .permissions(fs::Permissions::from_mode(0o777))
-                .tempdir_in(directory_of(&directory))?;
-            self.files()
-                .iter()
-                .try_for_each(|(name, bytes)| fs::write(staging.path().join(name), bytes))?;
-            if replaces
-                && renameat_with(CWD, staging.path(), CWD, &directory, RenameFlags::EXCHANGE)
-                    .is_ok()
-            {
-                return Ok(());
-            }
-            // Where the file system cannot swap, the old bundle steps aside first.
-            let aside = tempfile::tempdir_in(directory_of(&directory))?;
-            if replaces {
-                fs::rename(&directory, aside.path())?;
-            }
-            fs::rename(staging.path(), &directory)
+            if self.source.is_empty() { Ok(()) } else { self.check_source() }
         };
-        write().map_err(failed("write", directory))
+        let invalid = |problem| io::Error::new(io::ErrorKind::InvalidInput, problem);
+        check().map_err(invalid).map_err(failed("write", directory))?;
+        directory::write(directory, &self.files())
     }
 }

@@ -18,7 +18,7 @@ pub enum FormatError {
     Malformed { path: PathBuf, format: &'static str, reason: String },
     #[error("{} has format version {found}, but this Tutti reads up to version {known}; upgrade Tutti", path.display())]
     Newer { path: PathBuf, found: u32, known: u32 },
-    #[error("{} holds `{name}`, which is not part of a bundle and would be lost; choose another directory", path.display())]
+    #[error("{} holds `{name}`, which is not part of a bundle; choose another directory", path.display())]
     Occupied { path: PathBuf, name: String },
 }
 
@@ -36,10 +36,17 @@ pub fn source_digest(text: &str) -> String {
     digest(text.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n").as_bytes())
 }
 
-/// A kind of JSON file, whose first fields are its name, its version and a checksum of the rest.
+/// The version of a file that requires no feature, which every release reads.
+const PLAIN_VERSION: u32 = 1;
+/// The version of one that does. Readers of the plain version would pass over the list.
+const VERSION: u32 = 2;
+
+/// A kind of JSON file, whose first fields are its name, its version, a checksum of the rest, and the
+/// features that a reader must have.
 pub(crate) struct Format {
     pub name: &'static str,
-    pub version: u32,
+    /// Those that this release has.
+    pub features: &'static [&'static str],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +55,8 @@ struct Tagged<T> {
     version: u32,
     #[serde(default)]
     checksum: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    requires: Vec<String>,
     #[serde(flatten)]
     content: T,
 }
@@ -97,17 +106,23 @@ impl Format {
 
         let text = String::from_utf8(bytes).map_err(|error| self.malformed(path, error))?;
         let text = text.trim_start_matches('\u{feff}');
-        let Tagged { format, version, checksum: stated, content: Nothing {} } =
+        let Tagged { format, version, checksum: stated, requires, content: Nothing {} } =
             serde_json::from_str(text).map_err(|error| self.malformed(path, error))?;
         if format != self.name {
             return Err(self.malformed(path, format!("it says that it is a {format:?}")));
         }
-        if version > self.version {
-            return Err(FormatError::Newer {
-                path: path.into(),
-                found: version,
-                known: self.version,
-            });
+        let lacking = requires.iter().filter(|name| !self.features.contains(&name.as_str()));
+        let lacking: Vec<String> =
+            lacking.map(|name| format!("`{}`", name.escape_debug())).collect();
+        if !lacking.is_empty() {
+            let cause = format!(
+                "of the features that it requires, this Tutti lacks {}; upgrade Tutti",
+                lacking.join(" and ")
+            );
+            return Err(failed("read", path)(io::Error::new(io::ErrorKind::Unsupported, cause)));
+        }
+        if version > VERSION {
+            return Err(FormatError::Newer { path: path.into(), found: version, known: VERSION });
         }
         if checksum(text).map_err(|error| self.malformed(path, error))? != stated {
             return Err(self.malformed(
@@ -118,10 +133,11 @@ impl Format {
         serde_json::from_str(text).map_err(|error| self.malformed(path, error))
     }
 
-    pub fn text(&self, content: &impl Serialize) -> String {
+    pub fn text(&self, content: &impl Serialize, requires: &[&str]) -> String {
+        let version = if requires.is_empty() { PLAIN_VERSION } else { VERSION };
         let with = |checksum| {
-            let tagged =
-                Tagged { format: self.name.into(), version: self.version, checksum, content };
+            let requires = requires.iter().map(|&name| name.into()).collect();
+            let tagged = Tagged { format: self.name.into(), version, checksum, requires, content };
             serde_json::to_string_pretty(&tagged).expect("the formats have only string keys") + "\n"
         };
         with(checksum(&with(String::new())).expect("the text is an object"))

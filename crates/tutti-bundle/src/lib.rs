@@ -2,8 +2,10 @@
 //! Nothing here knows the compiler. `docs/formats.md` describes the files.
 
 mod bundle;
+mod directory;
 mod files;
 mod program;
+mod seal;
 mod table;
 
 pub use bundle::{Bundle, MANIFEST};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::{Format, directory_of, failed};
 use crate::{FormatError, Identity, Platform, Settings, write_atomically};
 
-const FORMAT: Format = Format { name: "tutti tuning table", version: 1 };
+const FORMAT: Format = Format { name: "tutti tuning table", features: &[] };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
@@ -114,6 +114,6 @@ impl Table {
         directory.lock().map_err(failed("lock", directory_of(path)))?;
         let mut table = Self::read_or_new(path)?;
         table.merge(entry);
-        write_atomically(path, FORMAT.text(&table).as_bytes())
+        write_atomically(path, FORMAT.text(&table, &[]).as_bytes())
     }
 }

@@ -1,6 +1,6 @@
 //! Runs compiled kernels on a [`Group`] of ranks. It needs no compiler and no LLVM.
 //!
-//! A [`Program`](tutti_bundle::Program) is machine code: load only those that you trust.
+//! A [`Program`](tutti_bundle::Program) is machine code: read only bundles that you trust.
 
 mod abort;
 mod buffer;

@@ -13,6 +13,8 @@ use crate::kernel::{Functions, Loaded};
 use crate::{Error, Group};
 
 impl Group {
+    /// A program that was [changed](Program::check_seal) after it was compiled or read is refused.
+    ///
     /// In a joined group, it fails on all ranks unless all load the same code under the same plan.
     pub fn load(&self, program: &Program) -> Result<Kernel, Error> {
         let _outside = self.devices[0].leave_capture()?;
@@ -58,6 +60,7 @@ impl Group {
         variants: &mut BTreeMap<usize, Functions>,
     ) -> Result<(), Error> {
         let identity = &program.identity;
+        program.check_seal().map_err(Error::Program)?;
         program
             .validate()
             .map_err(|rule| Error::Program(format!("the program is damaged: {rule}")))?;

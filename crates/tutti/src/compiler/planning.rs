@@ -171,6 +171,8 @@ impl Compiler {
             .map(|((reading, config), lowered)| self.variant(*reading, config, lowered))
             .collect::<Result<_, _>>()?;
         let program = self.program(variants, plans);
+        // SAFETY: the code and its description have just been made from one kernel.
+        unsafe { program.seal() };
         Ok(program)
     }
 }

@@ -73,8 +73,8 @@ fn bundles() {
         ),
         (
             "manifest.json",
-            |text| replace(text, "\"version\": 1", "\"version\": 2"),
-            "has format version 2",
+            |text| replace(text, "\"version\": 1", "\"version\": 99"),
+            "has format version 99",
         ),
     ] {
         let mut text = std::fs::read(folder.path("b").join(file)).unwrap();

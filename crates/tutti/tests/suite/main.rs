@@ -5,6 +5,7 @@
 
 mod amd;
 mod bindings;
+mod bundles;
 mod calls;
 mod checker;
 mod codegen;
@@ -53,6 +54,7 @@ fn main() -> std::process::ExitCode {
     for register in [
         amd::register,
         bindings::register,
+        bundles::register,
         calls::register,
         checker::register,
         codegen::register,
