@@ -10,7 +10,9 @@ use crate::directory::{self, Files, Lock, source_aside};
 use crate::files::{Format, failed, read_whole};
 use crate::{FormatError, Program, Settings, Variant, digest, source_digest};
 
-pub(crate) const FORMAT: Format = Format { name: "tutti bundle", features: &[] };
+/// A runtime without this feature would launch the calls that a kernel's assertions refuse.
+const ASSERT: &str = "assert";
+pub(crate) const FORMAT: Format = Format { name: "tutti bundle", features: &[ASSERT] };
 /// The file that makes a directory a bundle.
 pub const MANIFEST: &str = "manifest.json";
 pub(crate) const SOURCE: &str = "source.tutti";
@@ -135,8 +137,15 @@ impl Bundle {
         self.programs.iter().map(|program| format!("\n  {}", program.identity)).collect()
     }
 
+    /// The features that a runtime needs for these programs.
+    fn requires(&self) -> Vec<&'static str> {
+        let asserts = self.programs.iter().any(|program| !program.signature.assertions.is_empty());
+        asserts.then_some(ASSERT).into_iter().collect()
+    }
+
     pub(crate) fn files(&self) -> Files {
-        let mut files = Files::from([(MANIFEST.into(), FORMAT.text(self, &[]).into_bytes())]);
+        let manifest = FORMAT.text(self, &self.requires());
+        let mut files = Files::from([(MANIFEST.into(), manifest.into_bytes())]);
         files
             .extend((!self.source.is_empty()).then(|| (SOURCE.into(), self.source.clone().into())));
         for program in &self.programs {

@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.test("bundles::a_directory_is_filled_and_not_replaced", in_place);
     suite.test("bundles::a_failed_write_leaves_the_older_bundle", failed_writes);
     suite.test("bundles::readers_see_one_writers_bundle", concurrency);
+    suite.test("bundles::only_run_time_assertions_require_a_feature", required_features);
     suite.test("bundles::an_unknown_feature_is_named", unknown_features);
     suite.test("bundles::a_changed_program_is_refused", changed_programs);
     suite.test("bundles::a_program_cannot_be_made_from_its_text", deserialised_programs);
@@ -101,6 +102,25 @@ fn concurrency() {
     });
     let last = if Bundle::read(path).unwrap() == bundles[0] { "all_reduce" } else { "gpu" };
     assert_eq!(names(path), names(&folder.path(last)));
+}
+
+fn required_features() {
+    let (folder, ranks) = (Folder::new(), Device::Cpu.ranks(1));
+    for (condition, requires) in [("world == 1", false), ("N >= 4", true), ("x[0] > 0", true)] {
+        folder.write(
+            "k.tutti",
+            format!("@kernel\ndef k(x: In[f32, N], out: Out[f32, N]):\n    assert {condition}, \"no\"\n    for t in tile(N):\n        out[t] = x[t]\n"),
+        );
+        folder.succeeds("compile k.tutti --target host --world 1 -o bundle");
+        let fields: Value = folder.read("bundle/manifest.json").parse().unwrap();
+        let expected = if requires { json!([2, ["assert"]]) } else { json!([1, null]) };
+        assert_eq!(json!([fields["version"], fields["requires"]]), expected, "{condition}");
+
+        let mut program = Bundle::read(&folder.path("bundle")).unwrap().programs.remove(0);
+        ranks.group.load(&program).unwrap();
+        program.signature.assertions.clear();
+        assert_eq!(ranks.group.load(&program).is_err(), requires, "{condition}");
+    }
 }
 
 fn unknown_features() {
