@@ -8,13 +8,22 @@ from typing import Any
 
 
 class _Name:
-    def __getitem__(self, other: object) -> "_Name":
-        return self
+    """A word of the language, or an expression over such words, which keeps its operands."""
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __getitem__
+    def __init__(self, word: str = "", *operands: object) -> None:
+        self.word, self.operands = word, operands
+
+    def __getitem__(self, other: object) -> "_Name":
+        return _Name("", self, other)
+
+    def __radd__(self, other: object) -> "_Name":
+        return _Name("", other, self)
+
+    __add__ = __sub__ = __mul__ = __floordiv__ = __getitem__
+    __rsub__ = __rmul__ = __rfloordiv__ = __radd__
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return _Name()
+    return _Name(name)
