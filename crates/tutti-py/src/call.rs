@@ -3,7 +3,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyString, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyString, PyTuple};
 use tutti::runtime::{Pointer, Stream};
 use tutti_abi::{DType, Number, Tensor};
 
@@ -11,6 +11,7 @@ use crate::dlpack::{Kind, Reader};
 use crate::error::{Failure, refuse, warn};
 use crate::kernel::{Kernel, State};
 use crate::origin::{dimensions, has_dtypes};
+use crate::torch::Torch;
 
 /// The latest call, since the next is most often like it.
 #[derive(Default)]
@@ -31,6 +32,14 @@ fn lengths<'py>(tuple: &Bound<'py, PyAny>) -> PyResult<impl Iterator<Item = u64>
     Ok(tuple.cast::<PyTuple>()?.iter().map(|length| length.extract().unwrap_or(u64::MAX)))
 }
 
+/// A tensor that has no storage gives its offset as its address.
+fn has_memory(tensor: &Bound<PyAny>, address: u64, dtype: DType) -> bool {
+    const BEYOND_ANY_OFFSET: u64 = 1 << 40;
+    let offset = || tensor.call_method0(intern!(tensor.py(), "storage_offset"))?.extract::<u64>();
+    address >= BEYOND_ANY_OFFSET
+        || offset().is_ok_and(|offset| offset.wrapping_mul(dtype.bytes().into()) != address)
+}
+
 impl Memo {
     fn dtype(&mut self, name: &str, object: Bound<PyAny>) -> Result<DType, Failure> {
         if let Some((_, dtype)) = self.dtypes.iter().find(|(known, _)| object.is(known)) {
@@ -46,25 +55,32 @@ impl Memo {
 
     /// The address of a dense tensor that differs in nothing else from the latest in its position.
     fn alike(&self, position: usize, tensor: &Bound<PyAny>) -> Option<u64> {
-        let ((reader, kind), (_, shape)) =
+        let ((reader, kind), (dtype, shape)) =
             (self.readers[position].as_ref()?, self.given[position].as_ref()?);
         let known = (*kind)?;
         let (kind, address, fits) = reader.dense(tensor, shape)?;
-        (fits && kind == known).then_some(address)
+        (fits && kind == known && has_memory(tensor, address, *dtype)).then_some(address)
     }
 
+    /// Gives false, and reads nothing, if the tensor's class has yet to see the call.
     fn read(
         &mut self,
         position: usize,
         Tensor { name, .. }: &Tensor,
         tensor: &Bound<PyAny>,
         ordinal: i32,
-    ) -> Result<(), Failure> {
+        prepared: bool,
+    ) -> Result<bool, Failure> {
         if let Some(address) = self.alike(position, tensor) {
             self.places.push((address, None));
-            return Ok(());
+            return Ok(true);
         }
         let (py, earlier) = (tensor.py(), self.readers[position].take());
+        let reader = earlier.map(|(reader, _)| reader).filter(|reader| reader.reads(tensor));
+        let dispatches = reader.is_none() && Torch::get(py)?.dispatches(&tensor.get_type())?;
+        if dispatches && !prepared {
+            return Ok(false);
+        }
         let Ok(device) = tensor
             .call_method0(intern!(py, "get_device"))
             .and_then(|device| device.extract::<i32>())
@@ -74,7 +90,6 @@ impl Memo {
                 tensor.get_type()
             )));
         };
-        // Tensors that have no memory, such as those on `meta`, have a null address.
         if device != ordinal {
             return Err(refuse(format!(
                 "the argument `{name}` is on {}, which is not the communicator's device",
@@ -93,18 +108,25 @@ impl Memo {
                     (Some((dtype, lengths(&shape)?.collect())), None)
             }
         }
+        let is_empty = lengths(&shape)?.any(|length| length == 0);
+        let address =
+            tensor.call_method0(intern!(py, "data_ptr")).and_then(|found| found.extract());
+        let address = address.ok().filter(|&found| is_empty || has_memory(tensor, found, dtype));
+        let address = address.ok_or_else(|| {
+            refuse(format!(
+                "the argument `{name}` is without memory of its own, like a meta, sparse, zero or freed tensor, or one within `torch.func`"
+            ))
+        })?;
         let strides = match tensor.call_method0(intern!(py, "is_contiguous"))?.is_truthy()? {
             true => None,
             false => Some(lengths(&tensor.call_method0(intern!(py, "stride"))?)?.collect()),
         };
-        let address = tensor.call_method0(intern!(py, "data_ptr"))?.extract()?;
         self.places.push((address, strides));
 
-        let reader = earlier.map(|(reader, _)| reader).filter(|reader| reader.reads(tensor));
         let reader = reader.unwrap_or_else(|| Reader::new(tensor.get_type()));
         let agreed = reader.dense(tensor, &[]).filter(|found| address != 0 && found.1 == address);
-        self.readers[position] = Some((reader, agreed.map(|(kind, ..)| kind)));
-        Ok(())
+        self.readers[position] = (!dispatches).then_some((reader, agreed.map(|(kind, ..)| kind)));
+        Ok(true)
     }
 }
 
@@ -114,6 +136,24 @@ fn number(name: &str, value: &Bound<PyAny>) -> Result<Number, Failure> {
     number.ok_or_else(|| {
         refuse(format!("the argument `{name}` must be a number, not {}", value.get_type()))
     })
+}
+
+/// Whether the arguments are no more than their memory and their values.
+fn are_plain(torch: &Torch, tensors: &Bound<PyTuple>, scalars: &Bound<PyDict>) -> PyResult<bool> {
+    let py = tensors.py();
+    for tensor in tensors.iter_borrowed() {
+        // Only complex tensors are changed by the bit for conjugation, and kernels have none.
+        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+            return Ok(false);
+        }
+    }
+    for (_, value) in scalars {
+        let is_number = value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>();
+        if !is_number && torch.differentiates(&PyTuple::new(py, [value])?)? {
+            return Ok(false);
+        }
+    }
+    Ok(!torch.differentiates(tensors)?)
 }
 
 impl Kernel {
@@ -145,7 +185,14 @@ impl Kernel {
         Ok((loaded.len() - 1, values))
     }
 
-    pub fn call(&self, tensors: &Bound<PyTuple>, scalars: &Bound<PyDict>) -> Result<(), Failure> {
+    /// Gives whether it has launched. Unless the package has `prepared` the call, it leaves alone
+    /// one in which PyTorch has a part.
+    pub fn call(
+        &self,
+        tensors: &Bound<PyTuple>,
+        scalars: &Bound<PyDict>,
+        prepared: bool,
+    ) -> Result<bool, Failure> {
         let (py, group, declared) = (tensors.py(), self.group.get(), &self.open.tensors);
         if tensors.len() != declared.len() {
             return Err(refuse(format!(
@@ -154,6 +201,10 @@ impl Kernel {
                 tensors.len()
             )));
         }
+        let torch = Torch::get(py)?;
+        if !prepared && torch.is_watching(py)? {
+            return Ok(false);
+        }
         let state = &mut *self.state(py);
         state.memo.places.clear();
         state.memo.given.resize(declared.len(), None);
@@ -161,7 +212,12 @@ impl Kernel {
         for (position, (declared, tensor)) in
             declared.iter().zip(tensors.iter_borrowed()).enumerate()
         {
-            state.memo.read(position, declared, &tensor, group.ordinal)?;
+            if !state.memo.read(position, declared, &tensor, group.ordinal, prepared)? {
+                return Ok(false);
+            }
+        }
+        if !prepared && !are_plain(torch, tensors, scalars)? {
+            return Ok(false);
         }
         let resolved = match state.memo.resolved.take() {
             Some(resolved) => resolved,
@@ -206,8 +262,12 @@ impl Kernel {
             }?)
         };
         if on_gpu {
-            return launch(&mut group.lock(py));
+            launch(&mut group.lock(py))?;
+        } else {
+            group.waiting(py, |ranks| launch(ranks).and_then(|()| Ok(ranks.synchronize()?)))?;
         }
-        group.waiting(py, |ranks| launch(ranks).and_then(|()| Ok(ranks.synchronize()?)))
+        let written = self.written.iter().map(|&position| tensors.get_item(position).ok());
+        torch.overwrote(PyTuple::new(py, written)?)?;
+        Ok(true)
     }
 }

@@ -78,6 +78,12 @@ impl Group {
         self.waiting(py, |ranks| Ok(self.buffer(unsafe { ranks.adopt(bytes, &addresses) }?)))
     }
 
+    /// Every rank's `text`. All must name the same `task`.
+    fn gather(&self, py: Python, task: &str, text: &str) -> Result<Vec<String>, Failure> {
+        let heard = self.waiting(py, |ranks| Ok(ranks.agree(task, text.as_bytes())?))?;
+        Ok(heard.iter().map(|bytes| String::from_utf8_lossy(bytes).into()).collect())
+    }
+
     fn check(&self, py: Python) -> Result<(), Failure> {
         Ok(self.lock(py).faults()?)
     }

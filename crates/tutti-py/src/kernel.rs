@@ -9,7 +9,7 @@ use pyo3::sync::MutexExt;
 use pyo3::types::{PyDict, PyTuple};
 use tutti::bundle::{Settings, Table, digest};
 use tutti::runtime;
-use tutti_abi::{Signature, Size};
+use tutti_abi::{Access, Signature, Size};
 
 use crate::call::Memo;
 use crate::error::{Failure, refuse};
@@ -23,6 +23,11 @@ pub struct Kernel {
     pub settings: Settings,
     /// The parameters, with no dimension compiled in.
     pub open: Signature,
+    /// The positions of the tensors that are not `In`.
+    pub written: Vec<usize>,
+    /// A digest of all that it was loaded from. It is the same in every process.
+    #[pyo3(get)]
+    content: String,
     #[pyo3(get)]
     forms: Vec<Vec<String>>,
     state: Mutex<State>,
@@ -67,7 +72,7 @@ impl Kernel {
         strict: bool,
     ) -> Result<Self, Failure> {
         let (place, text, name) = source;
-        let (origin, table, (open, forms)) = group.get().waiting(py, |ranks| {
+        let ((origin, table, (open, forms)), task) = group.get().waiting(py, |ranks| {
             let opened = Origin::open(ranks, place, text, name.as_deref(), &settings, strict)
                 .and_then(|origin| {
                     if tuning.is_some() && matches!(origin, Origin::Programs(_)) {
@@ -85,13 +90,17 @@ impl Kernel {
                     let tuning = tuning.map_or("no table".into(), |_| {
                         format!("table {}", &digest(format!("{table:?}").as_bytes())[..12])
                     });
-                    format!("open {}, {settings:?}, with {tuning}", origin.fingerprint())
+                    let chosen = name.as_ref().map_or(String::new(), |name| format!(", `{name}`"));
+                    format!("open {}{chosen}, {settings:?}, with {tuning}", origin.fingerprint())
                 },
             );
             let agreed = ranks.agree(&task, &[]);
-            opened.and_then(|opened| Ok(agreed.map(|_| opened)?))
+            opened.and_then(|opened| Ok(agreed.map(|_| (opened, task))?))
         })?;
+        let is_written = |&position: &usize| open.tensors[position].access != Access::In;
         Ok(Self {
+            written: (0..open.tensors.len()).filter(is_written).collect(),
+            content: digest(task.as_bytes())[..16].into(),
             group,
             origin,
             settings,
@@ -121,9 +130,14 @@ impl Kernel {
         self.open.scalars.iter().map(|scalar| (&*scalar.name, scalar.dtype.is_float())).collect()
     }
 
-    #[pyo3(signature = (tensors, scalars, /))]
-    fn launch(&self, tensors: &Bound<PyTuple>, scalars: &Bound<PyDict>) -> Result<(), Failure> {
-        self.call(tensors, scalars)
+    #[pyo3(signature = (tensors, scalars, prepared = false, /))]
+    fn launch(
+        &self,
+        tensors: &Bound<PyTuple>,
+        scalars: &Bound<PyDict>,
+        prepared: bool,
+    ) -> Result<bool, Failure> {
+        self.call(tensors, scalars, prepared)
     }
 
     /// Gives each size's bytes, microseconds and choices.

@@ -6,6 +6,7 @@ mod error;
 mod group;
 mod kernel;
 mod origin;
+mod torch;
 mod tuning;
 
 #[pyo3::pymodule]

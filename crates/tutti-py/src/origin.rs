@@ -93,18 +93,19 @@ impl Origin {
         Ok(Self::Programs(programs.into_iter().cloned().collect()))
     }
 
-    /// What ranks compare before any call.
+    /// What ranks compare before any call, and what tells one kernel from another.
     pub fn fingerprint(&self) -> String {
         match self {
             Self::Source { kernel, strict } => {
                 format!("source {}, strict {strict}", &source_digest(kernel.source().text())[..12])
             }
             Self::Programs(programs) => {
-                let plans: String = programs
-                    .iter()
-                    .map(|program| format!("{}{:?}", program.identity.source, program.plans))
-                    .collect();
-                format!("bundle {}", &digest(plans.as_bytes())[..12])
+                let describe = |Program { identity, signature, variants, plans, .. }: &Program| {
+                    let code: Vec<_> = variants.iter().map(|variant| &variant.digest).collect();
+                    format!("{identity:?}{signature:?}{code:?}{plans:?}")
+                };
+                let all: String = programs.iter().map(describe).collect();
+                format!("bundle {}", &digest(all.as_bytes())[..12])
             }
         }
     }

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from . import _memory, _native, _nodes
+from . import _graphs, _memory, _native, _nodes, _placement
 from ._kernel import Kernel, as_settings
 from ._native import Error
 from ._source import Source
@@ -28,15 +29,6 @@ def _gather_over(group: "dist.ProcessGroup | None") -> Callable[[Any], list[Any]
     return all_gather
 
 
-def _choose(device: torch.device | str | int | None) -> torch.device:
-    chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
-    if chosen.type not in ("cpu", "cuda"):
-        raise Error(f"kernels run on cuda or the cpu, not on {chosen}")
-    if chosen.type == "cuda" and chosen.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return chosen
-
-
 class Communicator:
     """One rank of a group of processes. All make it, and call its methods and its kernels, in one order.
 
@@ -45,8 +37,9 @@ class Communicator:
     `unique_id`, from `tutti.unique_id()` on one rank, with `rank` and `world`.
 
     `device` is by default the current GPU, or the CPU if there is none. A rank waits `deadline` seconds
-    for another. Each kernel takes at most `scratch_bytes`. Grids leave room for `side_by_side`
-    communicators to run at once. With `debug`, ranks compare their arguments before each call.
+    for another, by default the process group's timeout, or 600 without one. Each kernel takes at most
+    `scratch_bytes`. Grids leave room for `side_by_side` communicators to run at once. With `debug`,
+    ranks compare their arguments before each call.
     """
 
     def __init__(
@@ -58,12 +51,15 @@ class Communicator:
         unique_id: bytes | None = None,
         rank: int | None = None,
         world: int | None = None,
-        deadline: float = 600.0,
+        deadline: float | None = None,
         scratch_bytes: int = 64 << 20,
         side_by_side: int = 2,
         debug: bool = False,
     ) -> None:
-        self.device = _choose(device)
+        self.device = _placement.choose_device(device)
+        members = (group or dist.group.WORLD) if unique_id is None and all_gather is None else None
+        if deadline is None:
+            deadline = _placement.timeout_of(members, self.device)
         self._across: dist.ProcessGroup | None = None
         if unique_id is not None:
             if rank is None or world is None:
@@ -78,7 +74,7 @@ class Communicator:
             if len(beside) < world:
                 if all_gather is not None:
                     raise Error("ranks on several nodes need a process group of `torch.distributed`")
-                self._across = _nodes.group_across(group, [node for node, _ in everyone], rank)
+                self._across = _nodes.group_across(group, [node for node, _ in everyone], rank, deadline)
         self.rank, self.world = rank, world
         _, self.node_rank, self.node_world = place
 
@@ -90,8 +86,11 @@ class Communicator:
                 torch._C._cuda_getCurrentRawStream,
             )
         self._group = _native.Group(where, place, (deadline, scratch_bytes, side_by_side, debug))
-        self._process_group = group
-        self._order = torch.zeros(1, device=self.device)
+        if self.device.type == "cuda":
+            _placement.warn_of_idle_gpus(self._group, self.device)
+        self._process_group, self._name = group, _placement.new_name(members, world)
+        with torch.inference_mode(False):
+            self._order = torch.zeros(1, device=self.device)
         self._adopted: list[object] = []
         # They are opened now, so that `torch.compile` meets none of that, and compiled when called.
         if self._across is None:
@@ -103,7 +102,15 @@ class Communicator:
             self._gatherer = self._open("all_gather")
 
     def _open(self, name: str, **settings: str) -> Kernel:
-        return Kernel(_native.Kernel(self._group, (name, None, None), settings, None, False), self._order)
+        return self._share(_native.Kernel(self._group, (name, None, None), settings, None, False), name)
+
+    def _share(self, native: _native.Kernel, label: str) -> Kernel:
+        """The kernel with this content, so that all who load it share its code, its scratch and its graphs."""
+        key = f"{native.content} on {self._name}"
+        earlier = _graphs.loaded.get(key)
+        # One rank's collector may have freed it already, and then all must load it again.
+        kept = self._group.gather("share a kernel", "" if earlier is None else "kept")
+        return earlier if earlier is not None and all(kept) else Kernel(native, self._order, label, key)
 
     def load(
         self,
@@ -120,7 +127,8 @@ class Communicator:
 
         `name` picks one of a file's kernels, and `tuning` is a table. `settings` give `Const`
         parameters, dtypes and tuning choices. It fails unless all ranks have the same of these.
-        Kernels reach only one node, which on several `within_node` must acknowledge.
+        Loading the same again gives the same kernel. Kernels reach only one node, which on several
+        `within_node` must acknowledge.
         """
         if self._across is not None and not within_node:
             raise Error(
@@ -131,7 +139,8 @@ class Communicator:
             if isinstance(source, Source)
             else (source, None, name)
         )
-        return Kernel(_native.Kernel(self._group, place, as_settings(settings), tuning, strict), self._order)
+        native = _native.Kernel(self._group, place, as_settings(settings), tuning, strict)
+        return self._share(native, place[2] or Path(place[0]).stem)
 
     def all_reduce(
         self, x: torch.Tensor, op: str = "sum", *, out: torch.Tensor | None = None
@@ -158,8 +167,10 @@ class Communicator:
             raise Error(f"a tensor cannot have the shape {lengths}")
         dtype = dtype or torch.get_default_dtype()
         length = max(math.prod(lengths), 1) * dtype.itemsize
-        flat = _memory.as_bytes(self._group.allocate(length), length, self.device).view(dtype)
-        return flat[: math.prod(lengths)].view(lengths)
+        with torch.inference_mode(False):
+            flat = _memory.as_bytes(self._group.allocate(length), length, self.device).view(dtype)
+            # Autograd has stricter rules for writing a view.
+            return flat[: math.prod(lengths)].view(lengths).detach()
 
     def register(self, tensor: torch.Tensor) -> torch.Tensor:
         """Lets a tensor from `torch.distributed._symmetric_memory.empty` be a `Symm` argument, and

@@ -1,35 +1,16 @@
 """Calling a kernel, eagerly and under `torch.compile`."""
 
-import itertools
-import weakref
 from os import PathLike
 from typing import Any, NamedTuple
 
 import torch
 
-from . import _native
+from . import _graphs, _native
+from ._autograd import Record, Tensors
+from ._dtypes import DTYPES
 from ._native import Error
 
-DTYPES = {
-    "bf16": torch.bfloat16,
-    "f16": torch.float16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "f8e4m3": torch.float8_e4m3fn,
-    "f8e5m2": torch.float8_e5m2,
-    "i8": torch.int8,
-    "u8": torch.uint8,
-    "i32": torch.int32,
-    "u32": torch.uint32,
-    "i64": torch.int64,
-    "u64": torch.uint64,
-    "bool": torch.bool,
-}
-
-_is_compiling = torch.compiler.is_compiling
-_numbers = itertools.count()
-# A compiled graph names a kernel by its number.
-_kernels: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 
 
 def as_settings(values: dict[str, object]) -> dict[str, str]:
@@ -56,13 +37,17 @@ def _evaluate(size: "_native.Size", values: dict[str, Any]) -> Any:
     return a + b if size[0] == "+" else a - b if size[0] == "-" else a * b if size[0] == "*" else a // b
 
 
+def _dispatches(tensor: torch.Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
 class Kernel:
     """A kernel of one communicator, from `Communicator.load`.
 
     It is compiled when it first meets each dtype, and each value of a dimension that is compiled in.
     """
 
-    def __init__(self, native: _native.Kernel, order: torch.Tensor) -> None:
+    def __init__(self, native: _native.Kernel, order: torch.Tensor, label: str, key: str) -> None:
         self._native = native
         self._launch = native.launch
         self._order = order
@@ -72,21 +57,22 @@ class Kernel:
         self._count = len(self._tensors)
         self._outputs = [index for index, tensor in enumerate(self._tensors) if tensor[1] == "Out"]
         self._names = frozenset(tensor[0] for tensor in self._tensors)
-        self._number = next(_numbers)
-        _kernels[self._number] = self
+        self._label, self._name_in_graphs = label, f"{label}:{key}"
+        _graphs.loaded[key] = self
 
     def __call__(self, *tensors: torch.Tensor, **named: Any) -> Any:
         """Queues the kernel on the current stream. On the CPU it returns when the kernel has ended.
 
         Tensors come in the source's order or by name, and scalars by name. An `Out` that is left out
-        is allocated. It returns the `Out`, a tuple of several, or `None`. Nothing is recorded for autograd.
+        is allocated. It returns the `Out`, a tuple of several, or `None`. A `backward` that reaches
+        the call is an error.
         """
         if len(tensors) != self._count:
             tensors, named = self._bind(tensors, named)
-        if _is_compiling():
+        if _is_dynamo_compiling():
             self._trace(tensors, named)
-        else:
-            self._launch(tensors, named)
+        elif not self._launch(tensors, named):
+            self._prepare_and_launch(tensors, named)
         outputs = self._outputs
         if len(outputs) == 1:
             return tensors[outputs[0]]
@@ -138,20 +124,42 @@ class Kernel:
                 )
         return [known[name] for name in form]
 
+    def _prepare_and_launch(self, tensors: tuple[torch.Tensor, ...], scalars: dict[str, Any]) -> None:
+        """For a call that autograd, a tracer or a subclass has a part in, or that has lazily negated tensors."""
+        if torch._C._is_tracing():
+            raise Error(f"`torch.jit.trace` cannot record `{self._label}`; use `torch.export`")
+        if torch._C._len_torch_dispatch_stack() or any(map(_dispatches, tensors)):
+            return self._trace(tensors, scalars)
+        read, written = self._by_access(tensors)
+        for name, tensor in written.items():
+            if tensor.is_neg():
+                raise Error(f"the argument `{name}` is lazily negated, and so cannot be written")
+        read |= {name: value for name, value in scalars.items() if isinstance(value, torch.Tensor)}
+        record = Record(self._label, read, written)
+        with torch.no_grad():
+            self._launch(tuple([tensor.resolve_neg() for tensor in tensors]), scalars, True)
+        record.finish()
+
+    def _by_access(self, tensors: tuple[torch.Tensor, ...]) -> tuple[Tensors, Tensors]:
+        """Those that are only read, and the others."""
+        pairs = list(zip(self._tensors, tensors, strict=True))
+        return (
+            {own[0]: tensor for own, tensor in pairs if own[1] == "In"},
+            {own[0]: tensor for own, tensor in pairs if own[1] != "In"},
+        )
+
     def _trace(self, tensors: tuple[torch.Tensor, ...], scalars: dict[str, Any]) -> None:
         for name in scalars:
             if name not in [scalar[0] for scalar in self._scalars]:
                 raise Error(f"the kernel has no scalar `{name}`; a `Const` is given to `load`")
-        written = [tensor for tensor, own in zip(tensors, self._tensors, strict=True) if own[1] != "In"]
-        read = [tensor for tensor, own in zip(tensors, self._tensors, strict=True) if own[1] == "In"]
+        read, written = self._by_access(tensors)
         integers = [name for name, is_float in self._scalars if name in scalars and not is_float]
         floats = [name for name, is_float in self._scalars if name in scalars and is_float]
-        # Every call writes the communicator's token, so that none is dropped or changes places.
         torch.ops.tutti.call(
-            self._number,
-            read,
-            [*written, self._order],
-            " ".join(integers + floats),
+            self._name_in_graphs,
+            list(read.values()),
+            [*written.values(), self._order],
+            " ".join([*read, *written, *integers, *floats]),
             [scalars[name] for name in integers],
             [float(scalars[name]) for name in floats],
         )
@@ -175,18 +183,3 @@ class Kernel:
             torch.cuda.synchronize(self._order.device)
         points = self._native.tune(as_settings(settings), sizes, (budget, max_blocks, fresh), output)
         return [Timing(*point) for point in points]
-
-
-@torch.library.custom_op("tutti::call", mutates_args=["written"])
-def _call(
-    kernel: int,
-    read: list[torch.Tensor],
-    written: list[torch.Tensor],
-    names: str,
-    integers: list[int],
-    floats: list[float],
-) -> None:
-    own = _kernels[kernel]
-    inputs, outputs = iter(read), iter(written)
-    tensors = tuple(next(inputs if tensor[1] == "In" else outputs) for tensor in own._tensors)
-    own._launch(tensors, dict(zip(names.split(), [*integers, *floats], strict=True)))

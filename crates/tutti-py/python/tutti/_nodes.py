@@ -1,6 +1,7 @@
 """Groups that span machines. Tutti serves each node, and `torch.distributed` goes between them."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 
 import torch
@@ -24,7 +25,9 @@ def own_node() -> str:
     return repr(parts)
 
 
-def group_across(group: "dist.ProcessGroup | None", nodes: list[str], rank: int) -> dist.ProcessGroup:
+def group_across(
+    group: "dist.ProcessGroup | None", nodes: list[str], rank: int, deadline: float
+) -> dist.ProcessGroup:
     """The ranks that have this one's place within each node."""
     members = [[member for member, own in enumerate(nodes) if own == node] for node in dict.fromkeys(nodes)]
     if len({len(own) for own in members}) > 1:
@@ -33,7 +36,10 @@ def group_across(group: "dist.ProcessGroup | None", nodes: list[str], rank: int)
     ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
     across = [ranks[own[place]] for own in members]
     made: dist.ProcessGroup = dist.new_group(
-        across, backend=dist.get_backend(group), use_local_synchronization=True
+        across,
+        timeout=timedelta(seconds=deadline),
+        backend=dist.get_backend(group),
+        use_local_synchronization=True,
     )
     return made
 

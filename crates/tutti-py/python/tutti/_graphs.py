@@ -1,0 +1,85 @@
+"""The operator that stands for a call in PyTorch's graphs.
+
+Graphs outlive their process, in exported files and in the compiler's caches. So a kernel's name in
+one says what the kernel is and who runs it, as in
+`all_reduce:<digest> on communicator 1 of ranks [0, 1]`.
+"""
+
+import warnings
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+
+from ._autograd import Record
+from ._native import Error
+
+if TYPE_CHECKING:
+    from ._kernel import Kernel
+
+# By the part of the name after the colon.
+loaded: "weakref.WeakValueDictionary[str, Kernel]" = weakref.WeakValueDictionary()
+
+_library = torch.library.Library("tutti", "FRAGMENT")
+# `names` are those of the other arguments' items, in order. The last written is the communicator's
+# token, which keeps every call from being dropped or changing places.
+_library.define(
+    "call(str kernel, Tensor[] read, Tensor(a!)[] written, str names, SymInt[] integers, float[] floats) -> ()",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+
+
+def _launch(
+    kernel: str,
+    read: list[torch.Tensor],
+    written: list[torch.Tensor],
+    names: str,
+    integers: list[int],
+    floats: list[float],
+) -> None:
+    label, _, key = kernel.rpartition(":")
+    if (own := loaded.get(key)) is None:
+        raise Error(
+            f"the graph calls the kernel `{label}`, {key}, which is not loaded; "
+            "load it with the same source, settings and table on those ranks, and keep it"
+        )
+    arguments: dict[str, Any] = dict(
+        zip(names.split(), [*read, *written[:-1], *integers, *floats], strict=True)
+    )
+    own._launch(tuple(arguments.pop(tensor[0]) for tensor in own._tensors), arguments, True)
+
+
+def _record(
+    keys: torch.DispatchKeySet,
+    kernel: str,
+    read: list[torch.Tensor],
+    written: list[torch.Tensor],
+    names: str,
+    *scalars: object,
+) -> None:
+    words = names.split()
+    inputs, outputs = zip(words, read, strict=False), zip(words[len(read) :], written[:-1], strict=False)
+    label, _, key = kernel.rpartition(":")
+    record, own = Record(label, dict(inputs), dict(outputs)), loaded.get(key)
+    # A compiled graph copies an input that is written with gradients on, and a copy is not symmetric.
+    hidden = bool(record.results) and own is not None and any(each[1] == "Symm" for each in own._tensors)
+    if hidden and is_fake(written[0]):
+        warnings.warn(
+            f"`{label}` has no gradient and takes a `Symm` tensor, so `backward` cannot report that through "
+            "the compiled function's inputs that it writes; detach its arguments, or use `torch.no_grad()`",
+            stacklevel=1,
+        )
+    with (
+        torch._C._AutoDispatchBelowAutograd(),
+        torch.set_grad_enabled(torch.is_grad_enabled() and not hidden),
+    ):
+        below = keys & torch._C._after_autograd_keyset
+        torch.ops.tutti.call.default.redispatch(below, kernel, read, written, names, *scalars)
+    torch.autograd.graph.increment_version(written)
+    record.finish()
+
+
+_library.impl("call", _launch, "CompositeExplicitAutograd")
+_library.impl("call", _record, "Autograd", with_keyset=True)
+torch.library.register_fake("tutti::call", lambda *arguments: None, lib=_library)

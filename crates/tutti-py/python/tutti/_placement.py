@@ -1,0 +1,51 @@
+"""A communicator's device, its name and its deadline."""
+
+import warnings
+from collections import Counter
+
+import torch
+import torch.distributed as dist
+
+from . import _native
+from ._native import Error
+
+_DEADLINE = 600.0
+_made: Counter[str] = Counter()
+
+
+def choose_device(device: torch.device | str | int | None) -> torch.device:
+    chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device is None else device)
+    if chosen.type not in ("cpu", "cuda"):
+        raise Error(f"kernels run on cuda or the cpu, not on {chosen}")
+    if chosen.type == "cuda" and chosen.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return chosen
+
+
+def warn_of_idle_gpus(group: _native.Group, device: torch.device) -> None:
+    own = str(torch.cuda.get_device_properties(device).uuid)
+    used, visible = group.gather("compare GPUs", own), torch.cuda.device_count()
+    if used.count(own) > 1 and len(set(used)) < visible:
+        warnings.warn(
+            f"{used.count(own)} ranks share {device}, and this node's ranks use only {len(set(used))} of its "
+            f"{visible} GPUs; call `torch.cuda.set_device` with the local rank first",
+            stacklevel=3,
+        )
+
+
+def timeout_of(group: dist.ProcessGroup | None, device: torch.device) -> float:
+    """In seconds. Of several backends, the one for `device` decides."""
+    if not isinstance(group, dist.ProcessGroup):
+        return _DEADLINE
+    for kind in sorted(group._device_types, key=lambda kind: kind.type != device.type):
+        options = getattr(group._get_backend(kind), "options", None)
+        if (timeout := getattr(options, "_timeout", None)) is not None:
+            return float(timeout.total_seconds())
+    return _DEADLINE
+
+
+def new_name(group: dist.ProcessGroup | None, world: int) -> str:
+    """What graphs call a communicator: its members, and how many of the same came before it."""
+    members = f"{world} ranks" if group is None else f"ranks {dist.get_process_group_ranks(group)}"
+    _made[members] += 1
+    return f"communicator {_made[members]} of {members}"
