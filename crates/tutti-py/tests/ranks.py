@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 import tempfile
 import traceback
 from contextlib import contextmanager
@@ -9,7 +11,8 @@ from contextlib import contextmanager
 # The server has PyTorch imported already, and has touched no GPU.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "tutti._communicator", "pytest"])
-PATIENCE = 600
+# The seconds after which a test counts as hung. A busy machine must come nowhere near.
+PATIENCE = 1800
 
 
 def _member(pipe, environment, function, rank, arguments):
@@ -63,6 +66,18 @@ def distributed(world, function, *arguments):
     """The same for `function(rank, world, *arguments)`, within a process group."""
     with tempfile.TemporaryDirectory() as folder:
         return processes(world, _with_gloo, world, f"{folder}/store", function, arguments)
+
+
+def bundle(source, device, world, folder, *options):
+    """Ranks with a short deadline load a bundle, since one could fall behind while they compile."""
+    import torch
+
+    target = (
+        "host" if device == "cpu" else "gfx90a,gfx942,gfx950,gfx1100" if torch.version.hip else "sm_80,sm_90"
+    )
+    arguments = ["compile", source, "--target", target, "--world", str(world), *options, "-o", folder]
+    subprocess.run([sys.executable, "-m", "tutti", *arguments], check=True)
+    return folder
 
 
 @contextmanager

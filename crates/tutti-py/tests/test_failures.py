@@ -6,18 +6,22 @@ import signal
 import socket
 import threading
 import time
+import warnings
+from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import distributed, processes, refused
-from tutti.language import In, N, Out, T, all_reduce, i32, rank, tile
+from ranks import bundle, distributed, processes, refused
+from tutti.language import In, N, Out, T, all_reduce, i64, rank, tile
 
 
 @tutti.kernel
-def dawdling(x: In[T, N], out: Out[T, N], count: Out[i32, 1], turns: i32):
+def dawdling(x: In[T, N], out: Out[T, N], count: Out[i64, 1], turns: i64):
     total = turns
     for _ in range(turns if rank == 2 else 0):
         total = total * total + 1
@@ -26,36 +30,104 @@ def dawdling(x: In[T, N], out: Out[T, N], count: Out[i32, 1], turns: i32):
         out[t] = all_reduce(x[t])
 
 
-def listening():
-    return {line.split()[-1] for line in Path("/proc/net/unix").read_text().splitlines() if "@tutti-" in line}
+def sockets():
+    """The names that this process's sockets of Tutti's have. Other groups may be on the machine too."""
+    own = {os.path.realpath(link).rpartition("socket:")[2] for link in Path("/proc/self/fd").iterdir()}
+    rows = (line.split() for line in Path("/proc/net/unix").read_text().splitlines() if "@tutti-" in line)
+    return {row[-1] for row in rows if f"[{row[6]}]" in own}
 
 
-def dead_rank(own, world, device, inside):
+def named_memory():
+    """The files that this process shares with others, and that would outlast it."""
+    rows = (line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines())
+    return {row[-1] for row in rows if row[1].endswith("w-s") and os.path.isfile(row[-1])}
+
+
+def dead_rank(own, world, device, folder, inside):
+    x, before = torch.ones(5000, device=device), named_memory()
     comm = tutti.Communicator(device=device, deadline=6)
-    kernel, x = comm.load(dawdling, algorithm="two_shot"), torch.ones(5000, device=comm.device)
+    kernel = comm.load(folder)
     for _ in range(2):
         assert kernel(x, turns=0)[0].tolist() == [4] * 5000
+    assert device == "cuda" or named_memory() == before
+    names = [None] * world
+    dist.all_gather_object(names, sockets())
+    turns = 2**62 if inside else 0
     if own == 2:
         if inside:
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGKILL)).start()
-            kernel(x, turns=2**31 - 1)
+            kernel(x, turns=turns)
             comm.synchronize()
         os.kill(os.getpid(), signal.SIGKILL)
     with refused("rank 2 has left the group"):
-        kernel(x, turns=2**31 - 1 if inside else 0)
+        kernel(x, turns=turns)
         comm.synchronize()
     # A call that was launched would wait again, and say that it had.
     with refused("waited 6s"):
         kernel(x, turns=0)
-    return "survived"
+    return set().union(*names)
 
 
 @pytest.mark.parametrize("inside", [False, True])
-def test_a_dead_rank_is_named(device, inside):
-    before = listening(), set(Path("/dev/shm").iterdir())
-    assert distributed(4, dead_rank, device, inside) == ["survived", "survived", None, "survived"]
-    if device == "cpu":
-        assert listening() <= before[0] and set(Path("/dev/shm").iterdir()) <= before[1]
+def test_a_dead_rank_is_named(device, inside, tmp_path):
+    (tmp_path / "dawdling.tutti").write_text(dawdling.text)
+    options = ["--dtype", "f32", "--set", "algorithm=two_shot"]
+    folder = bundle(tmp_path / "dawdling.tutti", device, 4, tmp_path / "bundle", *options)
+    results = distributed(4, dead_rank, device, folder, inside)
+    names = results[0]
+    assert names and results == [names, names, None, names]
+    assert not names & set(Path("/proc/net/unix").read_text().split())
+
+
+def deadlines(own, world, device):
+    def deadline(*group, **options):
+        with mock.patch.object(tutti._native, "Group", wraps=tutti._native.Group) as made:
+            comm = tutti.Communicator(*group, device=device, **options)
+        return comm, made.call_args.args[2][0]
+
+    def all_gather(own):
+        gathered = [None] * world
+        dist.all_gather_object(gathered, own)
+        return gathered
+
+    group = dist.new_group(timeout=timedelta(seconds=777))
+    assert [deadline()[1], deadline(group)[1], deadline(group, deadline=888)[1]] == [1800, 777, 888]
+    assert deadline(all_gather=all_gather)[1] == 600
+    os.environ["TUTTI_NODE"] = str(own)
+    across = deadline(group)[0]._across._get_backend(torch.device("cpu"))
+    assert across.options._timeout == timedelta(seconds=777)
+    del os.environ["TUTTI_NODE"]
+
+
+def test_the_default_deadline_is_the_process_groups(device):
+    distributed(2, deadlines, device)
+
+
+def sharing(own, world, device):
+    # The ranks share a GPU, and only the number of GPUs is pretended. The CPU pretends the GPUs too.
+    def heard(gpus, meet):
+        with (
+            warnings.catch_warnings(record=True) as caught,
+            mock.patch("torch.cuda.device_count", lambda: gpus),
+        ):
+            warnings.simplefilter("always")
+            meet()
+        return [str(warning.message) for warning in caught if "ranks share" in str(warning.message)]
+
+    comm = tutti.Communicator(device=device)
+
+    def pretend(uuid):
+        with mock.patch("torch.cuda.get_device_properties", return_value=mock.Mock(uuid=uuid)):
+            tutti._placement.warn_of_idle_gpus(comm._group, torch.device("cuda:0"))
+
+    meet = (lambda: tutti.Communicator(device=0)) if device == "cuda" else lambda: pretend("same")
+    (message,) = heard(8, meet)
+    assert "2 ranks share cuda:0" in message and "only 1 of its 8 GPUs" in message
+    assert heard(1, meet) == heard(8, lambda: pretend(own)) == []
+
+
+def test_ranks_that_leave_gpus_idle_are_warned(device):
+    distributed(2, sharing, device)
 
 
 def two_streams(own, world, device):
@@ -105,7 +177,7 @@ def test_a_grid_is_clamped_or_refused(device):
     distributed(2, crowded, device)
 
 
-def differing(own, world, device):
+def differing(own, world, device, folder):
     comm = tutti.Communicator(device=device, debug=True)
     x = torch.ones(409_600 - 2 * own, device=comm.device)
     with pytest.raises(
@@ -118,10 +190,10 @@ def differing(own, world, device):
 
     # Without it the calls end, well or not, and touch nothing else.
     for lengths in [(409_600, 409_598), (409_600, 1000)]:
+        x, guarded = torch.ones(lengths[own], device=device), torch.full((410_000,), 7.0, device=device)
         comm = tutti.Communicator(device=device, deadline=3)
-        guarded = torch.full((410_000,), 7.0, device=comm.device)
         try:
-            comm.all_reduce(torch.ones(lengths[own], device=comm.device), out=guarded[: lengths[own]])
+            comm.load(folder)(x, guarded[: lengths[own]])
             comm.synchronize()
         except tutti.Error as error:
             assert "waited 3s for rank" in str(error)
@@ -129,8 +201,8 @@ def differing(own, world, device):
         dist.barrier()
 
 
-def test_ranks_pass_different_sizes_or_dtypes(device):
-    distributed(2, differing, device)
+def test_ranks_pass_different_sizes_or_dtypes(device, tmp_path):
+    distributed(2, differing, device, bundle("all_reduce", device, 2, tmp_path / "bundle", "--dtype", "f32"))
 
 
 def stranger(own, unique_id):
@@ -140,7 +212,9 @@ def stranger(own, unique_id):
         with socket.socket(socket.AF_UNIX) as caller:
             while caller.connect_ex("\0" + name):
                 time.sleep(0.01)
-            caller.sendall(b"\x01" + b"0" * 64)
+            # Rank 0 also hangs up on a caller that is slow to speak.
+            with suppress(BrokenPipeError):
+                caller.sendall(b"\x01" + b"0" * 64)
             assert caller.recv(1) == b""
     comm = tutti.Communicator(device="cpu", unique_id=unique_id, rank=own, world=2)
     return comm.all_reduce(torch.ones(1)).item()

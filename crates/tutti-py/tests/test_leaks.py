@@ -2,14 +2,12 @@
 
 import gc
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import distributed
+from ranks import bundle, distributed
 
 # Rounds after which every cache has its full size.
 WARM_UP = 10
@@ -26,12 +24,12 @@ def held(device):
     return found
 
 
-def come_and_go(rank, world, device, bundle, rounds):
+def come_and_go(rank, world, device, folder, rounds):
     def after(count):
         for _ in range(count):
             comm = tutti.Communicator(device=device)
             x = comm.zeros(1 << 20, dtype=torch.bfloat16).fill_(1)
-            assert comm.load(bundle)(x[:8]).tolist() == [world] * 8
+            assert comm.load(folder)(x[:8]).tolist() == [world] * 8
         del comm, x
         return held(device)
 
@@ -39,13 +37,9 @@ def come_and_go(rank, world, device, bundle, rounds):
 
 
 def test_communicators_come_and_go(device, tmp_path):
-    if device == "cpu":
-        target, rounds = "host", 40
-    else:
-        target, rounds = "gfx90a,gfx942,gfx950,gfx1100" if torch.version.hip else "sm_80,sm_90", 1000
-    arguments = ["compile", "all_reduce", "--target", target, "--world", "2", "--set", "blocks=1", "-o"]
-    subprocess.run([sys.executable, "-m", "tutti", *arguments, tmp_path / "bundle"], check=True)
-    for before, later in distributed(2, come_and_go, device, tmp_path / "bundle", rounds):
+    rounds = 40 if device == "cpu" else 1000
+    folder = bundle("all_reduce", device, 2, tmp_path / "bundle", "--set", "blocks=1")
+    for before, later in distributed(2, come_and_go, device, folder, rounds):
         print(f"{before} became {later} after {rounds} communicators")
         # Allocators keep a little.
         assert all(b <= a + slack for a, b, slack in zip(before, later, [0, 16, 16], strict=True))

@@ -57,7 +57,7 @@ def check_kernel(comm, name, case):
 
 
 def library(rank, world, device):
-    comm = tutti.Communicator(device=device, deadline=120)
+    comm = tutti.Communicator(device=device)
     for name, case in cases(world).items():
         check_kernel(comm, name, case)
     return len(cases(world))
