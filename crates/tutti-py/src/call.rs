@@ -3,7 +3,7 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyInt, PyString, PyTuple};
+use pyo3::types::{PyDict, PyFloat, PyString, PyTuple};
 use tutti::runtime::{Pointer, Stream};
 use tutti_abi::{DType, Number, Tensor};
 
@@ -11,7 +11,7 @@ use crate::dlpack::{Kind, Reader};
 use crate::error::{Failure, refuse, warn};
 use crate::kernel::{Kernel, State};
 use crate::origin::{dimensions, has_dtypes};
-use crate::torch::Torch;
+use crate::torch::{Guard, Torch};
 
 /// The latest call, since the next is most often like it.
 #[derive(Default)]
@@ -26,6 +26,7 @@ pub struct Memo {
     /// Each tensor's address, and its strides unless it is dense.
     places: Vec<(u64, Option<Vec<u64>>)>,
     scalars: Vec<Option<Number>>,
+    guards: Vec<Guard>,
 }
 
 fn lengths<'py>(tuple: &Bound<'py, PyAny>) -> PyResult<impl Iterator<Item = u64> + use<'py>> {
@@ -138,24 +139,6 @@ fn number(name: &str, value: &Bound<PyAny>) -> Result<Number, Failure> {
     })
 }
 
-/// Whether the arguments are no more than their memory and their values.
-fn are_plain(torch: &Torch, tensors: &Bound<PyTuple>, scalars: &Bound<PyDict>) -> PyResult<bool> {
-    let py = tensors.py();
-    for tensor in tensors.iter_borrowed() {
-        // Only complex tensors are changed by the bit for conjugation, and kernels have none.
-        if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
-            return Ok(false);
-        }
-    }
-    for (_, value) in scalars {
-        let is_number = value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>();
-        if !is_number && torch.differentiates(&PyTuple::new(py, [value])?)? {
-            return Ok(false);
-        }
-    }
-    Ok(!torch.differentiates(tensors)?)
-}
-
 impl Kernel {
     /// The program for the memo's tensors, which is compiled and loaded the first time.
     fn resolve(
@@ -202,9 +185,6 @@ impl Kernel {
             )));
         }
         let torch = Torch::get(py)?;
-        if !prepared && torch.is_watching(py)? {
-            return Ok(false);
-        }
         let state = &mut *self.state(py);
         state.memo.places.clear();
         state.memo.given.resize(declared.len(), None);
@@ -216,7 +196,7 @@ impl Kernel {
                 return Ok(false);
             }
         }
-        if !prepared && !are_plain(torch, tensors, scalars)? {
+        if !prepared && !torch.is_plain(&mut state.memo.guards, tensors, scalars)? {
             return Ok(false);
         }
         let resolved = match state.memo.resolved.take() {

@@ -3,7 +3,7 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyTuple, PyType};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple, PyType};
 
 pub struct Torch {
     any_requires_grad: Py<PyAny>,
@@ -11,10 +11,22 @@ pub struct Torch {
     increment_version: Py<PyAny>,
     dispatch_modes: Py<PyAny>,
     is_tracing: Py<PyAny>,
+    tensor_guards: Py<PyAny>,
     forward_ad: Py<PyModule>,
     /// The `__torch_dispatch__` of a class that has none of its own.
     no_dispatch: Py<PyAny>,
 }
+
+/// A kind of call that `torch.jit` did not trace and that had no lazily negated tensor.
+pub struct Guard {
+    /// One of `torch.compile`'s guards. In one step it compares the tensors' classes, dispatch keys
+    /// and `requires_grad`, and the thread's keys, which take twice as long to ask for one by one.
+    check: Py<PyAny>,
+    requires_grad: bool,
+}
+
+/// A kernel keeps a guard for the first few kinds of call.
+const MAX_GUARDS: usize = 4;
 
 impl Torch {
     pub fn get(py: Python) -> PyResult<&'static Self> {
@@ -22,22 +34,18 @@ impl Torch {
         TORCH.get_or_try_init(py, || {
             let core = py.import("torch._C")?;
             let function = |name| core.getattr(name).map(Bound::unbind);
+            let guards = core.getattr("_dynamo")?.getattr("guards")?;
             Ok(Self {
                 any_requires_grad: function("_any_requires_grad")?,
                 is_grad_enabled: function("is_grad_enabled")?,
                 increment_version: function("_increment_version")?,
                 dispatch_modes: function("_len_torch_dispatch_stack")?,
                 is_tracing: function("_is_tracing")?,
+                tensor_guards: guards.getattr("TensorGuards")?.unbind(),
                 forward_ad: py.import("torch.autograd.forward_ad")?.unbind(),
                 no_dispatch: function("_disabled_torch_dispatch_impl")?,
             })
         })
-    }
-
-    /// Whether a tracer or a dispatch mode expects to see every operation.
-    pub fn is_watching(&self, py: Python) -> PyResult<bool> {
-        Ok(self.dispatch_modes.bind(py).call0()?.is_truthy()?
-            || self.is_tracing.bind(py).call0()?.is_truthy()?)
     }
 
     /// Whether the tensors of `class` give operations a meaning of their own.
@@ -46,13 +54,69 @@ impl Torch {
         Ok(own.is_some_and(|own| !own.is(&self.no_dispatch)))
     }
 
-    /// Whether autograd may follow any of `arguments`, in either mode.
-    pub fn differentiates(&self, arguments: &Bound<PyTuple>) -> PyResult<bool> {
-        let py = arguments.py();
-        let level = self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?;
-        Ok(level.extract::<i64>()? >= 0
-            || self.any_requires_grad.bind(py).call1(arguments)?.is_truthy()?
-                && self.is_grad_enabled.bind(py).call0()?.is_truthy()?)
+    /// Whether the arguments are no more than their memory and their values: no tracer expects to
+    /// see the call, no tensor is lazily negated, and autograd follows none in either mode.
+    pub fn is_plain(
+        &self,
+        guards: &mut Vec<Guard>,
+        tensors: &Bound<PyTuple>,
+        scalars: &Bound<PyDict>,
+    ) -> PyResult<bool> {
+        let py = tensors.py();
+        // Guards overlook the modes that PyTorch traces with.
+        if self.dispatch_modes.bind(py).call0()?.is_truthy()? {
+            return Ok(false);
+        }
+        let passes = |guard: &&Guard| {
+            guard.check.bind(py).call1(tensors).and_then(|same| same.is_truthy()).unwrap_or(false)
+        };
+        let known = guards.iter().find(passes).map(|guard| guard.requires_grad);
+        let Some(mut requires_grad) =
+            known.map_or_else(|| self.examine(guards, tensors), |known| Ok(Some(known)))?
+        else {
+            return Ok(false);
+        };
+        for (_, value) in scalars {
+            if !value.is_instance_of::<PyFloat>() && !value.is_instance_of::<PyInt>() {
+                requires_grad |= self.any_requires_grad.bind(py).call1((value,))?.is_truthy()?;
+            }
+        }
+        let dual_level = self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?;
+        Ok(dual_level.extract::<i64>()? < 0
+            && !(requires_grad && self.is_grad_enabled.bind(py).call0()?.is_truthy()?))
+    }
+
+    /// Whether any tensor requires a gradient, or nothing if no guard may admit such a call.
+    fn examine(&self, guards: &mut Vec<Guard>, tensors: &Bound<PyTuple>) -> PyResult<Option<bool>> {
+        let py = tensors.py();
+        if self.is_tracing.bind(py).call0()?.is_truthy()? {
+            return Ok(None);
+        }
+        for tensor in tensors {
+            // The bit for conjugation changes only complex tensors, and kernels have none.
+            if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
+                return Ok(None);
+            }
+        }
+        let requires_grad = self.any_requires_grad.bind(py).call1(tensors)?.is_truthy()?;
+        // A guard fails if one tensor is passed twice.
+        let is_repeat = |(position, tensor): (usize, Bound<PyAny>)| {
+            tensors.iter().take(position).any(|earlier| earlier.is(&tensor))
+        };
+        if guards.len() < MAX_GUARDS && !tensors.iter().enumerate().any(is_repeat) {
+            guards.push(Guard { check: self.guard(tensors)?, requires_grad });
+        }
+        Ok(Some(requires_grad))
+    }
+
+    /// The check for tensors like these, of any lengths and strides.
+    fn guard(&self, tensors: &Bound<PyTuple>) -> PyResult<Py<PyAny>> {
+        let (py, options) = (tensors.py(), PyDict::new(tensors.py()));
+        let open = |tensor: Bound<PyAny>| Ok(vec![None::<u64>; tensor.getattr("ndim")?.extract()?]);
+        let open = tensors.iter().map(open).collect::<PyResult<Vec<_>>>()?;
+        options.set_item("dynamic_dims_sizes", &open)?;
+        options.set_item("dynamic_dims_strides", &open)?;
+        Ok(self.tensor_guards.bind(py).call(tensors, Some(&options))?.getattr("check")?.unbind())
     }
 
     /// Tells autograd that the values which it has saved of these tensors are gone.

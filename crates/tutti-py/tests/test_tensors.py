@@ -232,6 +232,7 @@ def test_tracers_see_the_call(comm, load):
     from torch.fx.experimental.proxy_tensor import make_fx
 
     kernel, x = load(doubled), ones(comm)
+    assert kernel(x).tolist() == [2] * 4
     assert make_fx(lambda x: kernel(x))(x)(x * 3).tolist() == [6] * 4
     with refused("`torch.jit.trace`"):
         torch.jit.trace(lambda x: kernel(x), x)
