@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import distributed, processes, refused
+from ranks import PATIENCE, distributed, processes, refused
 from tutti.language import H, In, M, N, Out, T, all_reduce, f32, tile, world
 
 GAIN = 3
@@ -253,12 +253,13 @@ def tuning(rank, size, folder):
     kernel = comm.load("all_reduce", **fixed)
     busy = subprocess.Popen([sys.executable, "-c", "while True: pass"]) if rank == 1 else None
     try:
-        timings = kernel.tune("1k,8k", T=torch.float32, budget=20, output=folder / "table.json")
+        # Only a search that ends before its budget does is cached whole.
+        timings = kernel.tune("1k,8k", T=torch.float32, budget=PATIENCE, output=folder / "table.json")
     finally:
         busy and busy.kill()
     assert [timing.bytes for timing in timings] == [1024, 8192]
     os.environ["TUTTI_CACHE"] = str(folder / ("cache0" if rank == 0 else "empty"))
-    assert kernel.tune("1k,8k", T=torch.float32, budget=20) == timings
+    assert kernel.tune("1k,8k", T=torch.float32, budget=PATIENCE) == timings
     x = torch.ones(999)
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
