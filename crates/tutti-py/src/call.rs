@@ -8,7 +8,7 @@ use tutti::runtime::{Pointer, Stream};
 use tutti_abi::{DType, Number, Tensor};
 
 use crate::dlpack::{Kind, Reader};
-use crate::error::{Failure, refuse, warn};
+use crate::error::{Failure, refuse};
 use crate::kernel::{Kernel, State};
 use crate::origin::{dimensions, has_dtypes};
 use crate::torch::{Guard, Torch};
@@ -141,11 +141,8 @@ fn number(name: &str, value: &Bound<PyAny>) -> Result<Number, Failure> {
 
 impl Kernel {
     /// The program for the memo's tensors, which is compiled and loaded the first time.
-    fn resolve(
-        &self,
-        py: Python,
-        State { table, loaded, memo, .. }: &mut State,
-    ) -> Result<(usize, Vec<Option<i64>>), Failure> {
+    fn resolve(&self, py: Python, state: &mut State) -> Result<(usize, Vec<Option<i64>>), Failure> {
+        let State { table, loaded, memo, .. } = state;
         let fits = |(position, kernel): (usize, &tutti::runtime::Kernel)| {
             let signature = Some(&kernel.program().signature)
                 .filter(|signature| has_dtypes(signature, &memo.given))?;
@@ -155,17 +152,18 @@ impl Kernel {
             return Ok(found);
         }
         let given = &memo.given;
-        let (kernel, warning) = self.group.get().waiting(py, |ranks| {
+        let (kernel, warnings) = self.group.get().waiting(py, |ranks| {
             ranks.faults()?;
-            let (program, warning) =
+            let (program, warnings) =
                 self.origin.program(ranks, &self.settings, table, given, &self.open)?;
             let kernel = ranks.load(&program)?;
-            Ok(ranks.reserve(&kernel).map(|()| (kernel, warning))?)
+            Ok(ranks.reserve(&kernel).map(|()| (kernel, warnings))?)
         })?;
         let values = dimensions(&kernel.program().signature, given)?;
+        let position = loaded.len();
         loaded.push(kernel);
-        warning.map(|warning| warn(py, &warning)).transpose()?;
-        Ok((loaded.len() - 1, values))
+        state.warn(py, warnings)?;
+        Ok((position, values))
     }
 
     /// Gives whether it has launched. Unless the package has `prepared` the call, it leaves alone

@@ -1,6 +1,6 @@
 //! Every failure is a `tutti.Error`.
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyUserWarning};
 use pyo3::prelude::*;
 
 pyo3::create_exception!(
@@ -8,6 +8,13 @@ pyo3::create_exception!(
     Error,
     PyRuntimeError,
     "A kernel, an argument, a device or another rank is at fault."
+);
+
+pyo3::create_exception!(
+    tutti,
+    UndecidedWarning,
+    PyUserWarning,
+    "The checker could not decide whether a part of a kernel is free of races and deadlocks."
 );
 
 /// An exception, which any of Tutti's errors turns into.
@@ -46,6 +53,11 @@ impl From<Failure> for PyErr {
     }
 }
 
+/// The warning points at the line that called the package.
 pub fn warn(py: Python, message: &str) -> PyResult<()> {
-    py.import("warnings")?.call_method1("warn", (message,)).map(drop)
+    let category = match message.starts_with("warning[undecided]") {
+        true => py.get_type::<UndecidedWarning>(),
+        false => py.get_type::<PyUserWarning>(),
+    };
+    py.import("warnings")?.call_method1("warn", (message, category, 2)).map(drop)
 }

@@ -1,5 +1,6 @@
 //! A kernel of a group, with a loaded program for each kind of call that it has met.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -12,7 +13,7 @@ use tutti::runtime;
 use tutti_abi::{Access, Signature, Size};
 
 use crate::call::Memo;
-use crate::error::{Failure, refuse};
+use crate::error::{Failure, refuse, warn};
 use crate::group::Group;
 use crate::origin::Origin;
 
@@ -40,6 +41,15 @@ pub struct State {
     /// Those from before a tuning, which graphs may still launch.
     pub retired: Vec<runtime::Kernel>,
     pub memo: Memo,
+    warned: HashSet<String>,
+}
+
+impl State {
+    /// Shows each of `warnings` once, however many dtypes and dimensions are compiled.
+    pub fn warn(&mut self, py: Python, warnings: Vec<String>) -> PyResult<()> {
+        let mut news = warnings.iter().filter(|&warning| self.warned.insert(warning.clone()));
+        news.try_for_each(|warning| warn(py, warning))
+    }
 }
 
 impl Kernel {
@@ -67,13 +77,13 @@ impl Kernel {
         py: Python,
         group: Py<Group>,
         source: (PathBuf, Option<String>, Option<String>),
-        settings: Settings,
+        mut settings: Settings,
         tuning: Option<PathBuf>,
         strict: bool,
     ) -> Result<Self, Failure> {
         let (place, text, name) = source;
         let ((origin, table, (open, forms)), task) = group.get().waiting(py, |ranks| {
-            let opened = Origin::open(ranks, place, text, name.as_deref(), &settings, strict)
+            let opened = Origin::open(ranks, place, text, name.as_deref(), &mut settings, strict)
                 .and_then(|origin| {
                     if tuning.is_some() && matches!(origin, Origin::Programs(_)) {
                         return Err(refuse(

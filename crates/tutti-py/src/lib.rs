@@ -16,7 +16,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::error::Error;
+    use crate::error::{Error, UndecidedWarning};
     #[pymodule_export]
     use crate::group::{Buffer, Group};
     #[pymodule_export]

@@ -9,10 +9,13 @@ use tutti_abi::{DType, ScalarRole, Signature};
 
 use crate::error::{Failure, refuse};
 
+const DENY: &str = "deny";
+
 pub enum Origin {
     Source {
         kernel: Box<tutti::Kernel>,
         strict: bool,
+        deny_undecided: bool,
     },
     /// Those for this group that fit the settings.
     Programs(Vec<Program>),
@@ -58,24 +61,36 @@ fn check_dtypes(signature: &Signature, given: &Given) -> Result<(), Failure> {
 }
 
 impl Origin {
-    /// With `text`, `place` only names it.
+    /// With `text`, `place` only names it. `deny=undecided` is taken out of `settings`, unless the
+    /// kernel has a `Const` of that name.
     pub fn open(
         group: &Group,
         place: PathBuf,
         text: Option<String>,
         name: Option<&str>,
-        settings: &Settings,
+        settings: &mut Settings,
         strict: bool,
     ) -> Result<Self, Failure> {
+        let denies = settings.get(DENY).is_some_and(|value| value == "undecided");
         if text.is_some() || !place.join(MANIFEST).exists() {
             let open = || match &text {
                 Some(text) => tutti::Kernel::parse(&place.to_string_lossy(), text, name),
                 None => tutti::Kernel::open(&place, name),
             };
-            return Ok(Self::Source { kernel: on_deep_stacks(open)?.into(), strict });
+            let kernel = Box::new(on_deep_stacks(open)?);
+            let deny_undecided = denies && !kernel.names().constants.iter().any(|own| own == DENY);
+            if deny_undecided {
+                settings.remove(DENY);
+            }
+            return Ok(Self::Source { kernel, strict, deny_undecided });
         }
         let bundle = Bundle::read(&place)?;
         let mut programs = bundle.runnable(group.targets(), group.world());
+        if denies && !programs.iter().any(|program| program.identity.settings.contains_key(DENY)) {
+            return Err(refuse(
+                "a bundle is not checked again; give `--deny undecided` to `tutti compile`",
+            ));
+        }
         programs.retain(|program| {
             let identity = &program.identity;
             settings.iter().all(|(name, value)| identity.has(name, value))
@@ -96,8 +111,10 @@ impl Origin {
     /// What ranks compare before any call, and what tells one kernel from another.
     pub fn fingerprint(&self) -> String {
         match self {
-            Self::Source { kernel, strict } => {
-                format!("source {}, strict {strict}", &source_digest(kernel.source().text())[..12])
+            Self::Source { kernel, strict, deny_undecided } => {
+                let source = source_digest(kernel.source().text());
+                let denied = if *deny_undecided { ", denying what is undecided" } else { "" };
+                format!("source {}, strict {strict}{denied}", &source[..12])
             }
             Self::Programs(programs) => {
                 let describe = |Program { identity, signature, variants, plans, .. }: &Program| {
@@ -158,7 +175,7 @@ impl Origin {
         given: &Given,
         open: &Signature,
     ) -> Result<Compiler, Failure> {
-        let Self::Source { kernel, strict } = self else {
+        let Self::Source { kernel, strict, deny_undecided } = self else {
             return Err(refuse("a bundle is fixed; tune its source, and compile it again"));
         };
         for (name, generic) in kernel.names().generics {
@@ -173,11 +190,12 @@ impl Origin {
             settings.extend(value.map(|value| (scalar.name.clone(), value.to_string())));
         }
         let mut request = Request::new(group.world(), group.targets()[0]);
-        (request.settings, request.strict) = (settings, *strict);
+        (request.settings, request.strict, request.deny_undecided) =
+            (settings, *strict, *deny_undecided);
         Ok(on_deep_stacks(|| Compiler::new(kernel, &request))?)
     }
 
-    /// The program for a call, and a warning about what of `table` does not apply to it.
+    /// The program for a call, with the compiler's warnings, and one about what of `table` does not apply.
     pub fn program(
         &self,
         group: &Group,
@@ -185,7 +203,7 @@ impl Origin {
         table: &Table,
         given: &Given,
         open: &Signature,
-    ) -> Result<(Program, Option<String>), Failure> {
+    ) -> Result<(Program, Vec<String>), Failure> {
         if let Self::Programs(programs) = self {
             let typed = || programs.iter().filter(|program| has_dtypes(&program.signature, given));
             let program = typed()
@@ -193,12 +211,13 @@ impl Origin {
                 .or(typed().next())
                 .unwrap_or(&programs[0]);
             check_dtypes(&program.signature, given)?;
-            return dimensions(&program.signature, given).map(|_| (program.clone(), None));
+            return dimensions(&program.signature, given).map(|_| (program.clone(), vec![]));
         }
         let compiler = self.compiler(group, settings.clone(), given, open)?;
         let unused = on_deep_stacks(|| Ok(compiler.table_warnings(table, Some(group.platform()))))?;
         let warning = (!table.entries.is_empty() && !unused.is_empty())
             .then(|| format!("the tuning table {}", unused.join("; it ")));
-        Ok((on_deep_stacks(|| compiler.compile_for(table, group.platform()))?, warning))
+        let program = on_deep_stacks(|| compiler.compile_for(table, group.platform()))?;
+        Ok((program, warning.into_iter().chain(compiler.warnings()).collect()))
     }
 }

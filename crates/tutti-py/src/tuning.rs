@@ -48,7 +48,7 @@ impl Kernel {
         let (group, sizes, mut warnings) =
             (self.group.get(), units::sizes(sizes).map_err(refuse)?, Warnings(vec![]));
         let settings: Settings = self.settings.clone().into_iter().chain(more).collect();
-        let entry = group.waiting(py, |ranks| {
+        let (entry, doubts) = group.waiting(py, |ranks| {
             let compiler = self.origin.compiler(ranks, settings.clone(), &[], &self.open)?;
             let signature = compiler.signature();
             let number = |scalar: &tutti_abi::Scalar| {
@@ -58,13 +58,15 @@ impl Kernel {
             let calls = calls_for(signature, &given, &sizes.0)?;
             let terms =
                 Terms { calls, budget, most_blocks: most_blocks.map(|most| most.max(1)), fresh };
-            Ok(on_deep_stacks(|| compiler.tune(ranks, &terms, &mut warnings))?)
+            let entry = on_deep_stacks(|| compiler.tune(ranks, &terms, &mut warnings))?;
+            Ok((entry, compiler.warnings()))
         })?;
         let mut state = self.state(py);
         state.table.merge(&entry);
         let stale = std::mem::take(&mut state.loaded);
         state.retired.extend(stale);
         state.memo = Default::default();
+        state.warn(py, doubts)?;
         drop(state);
         warnings.0.iter().try_for_each(|warning| warn(py, warning))?;
         output

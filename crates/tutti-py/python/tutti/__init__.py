@@ -8,14 +8,24 @@ total = all_reduce(x)
 from typing import TYPE_CHECKING, Any
 
 from ._native import VERSION as __version__
-from ._native import Error, unique_id
+from ._native import Error, UndecidedWarning, unique_id
 from ._source import Source, kernel
 
 if TYPE_CHECKING:
     from ._communicator import Communicator
     from ._kernel import Kernel, Timing
 
-__all__ = ["Communicator", "Error", "Kernel", "Source", "Timing", "__version__", "kernel", "unique_id"]
+__all__ = [
+    "Communicator",
+    "Error",
+    "Kernel",
+    "Source",
+    "Timing",
+    "UndecidedWarning",
+    "__version__",
+    "kernel",
+    "unique_id",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -129,6 +129,8 @@ class Communicator:
         parameters, dtypes and tuning choices. It fails unless all ranks have the same of these.
         Loading the same again gives the same kernel. Kernels reach only one node, which on several
         `within_node` must acknowledge.
+
+        What the checker leaves undecided is an `UndecidedWarning`, or with `deny="undecided"` an error.
         """
         if self._across is not None and not within_node:
             raise Error(

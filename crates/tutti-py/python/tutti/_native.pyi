@@ -9,6 +9,7 @@ _Path: TypeAlias = str | PathLike[str]
 Size: TypeAlias = int | str | tuple[str, Size, Size]
 
 class Error(RuntimeError): ...
+class UndecidedWarning(UserWarning): ...
 
 class Buffer:
     address: int
