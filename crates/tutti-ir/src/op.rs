@@ -132,6 +132,10 @@ pub fn is_a_rank<'a>(
     definition: impl Fn(Value) -> Option<(&'a OpKind, &'a [Value])>,
 ) -> bool {
     let within = |value, least: u32| matches!(definition(value), Some((&OpKind::Const(known), _)) if (least.into()..u64::from(least + world)).contains(&known));
+    let value = match definition(value) {
+        Some((OpKind::Convert, &[narrow])) => narrow,
+        _ => value,
+    };
     match definition(value) {
         Some((OpKind::Rank | OpKind::Owner, _)) => true,
         Some((OpKind::Binary(Binary::Mod), &[_, divisor])) => within(divisor, 1),

@@ -24,6 +24,7 @@ body {
     }
     store x remote run0 (%5, %0, %2)
     signal block release (%0)
+    assert \"a (long) \\\"word\\\", # and\\nmore\" (%4)
   }
   converge block ()
 }
@@ -43,6 +44,7 @@ fn each_rule_rejects_its_example() {
         ("converge block ()", "tiles t0 (%0, %1) { %9: i64\n}", "an axis belongs to two loops"),
         ("neg (%3)", "not (%3)", "an operation is ill typed"),
         ("at run0 (%0, %2)", "run0 (%2)", "an access is ill typed"),
+        ("more\" (%4)", "more\" (%3)", "what is asserted is not a `bool` scalar"),
         ("yield (%3)", "yield (%0)", "an `if` is ill typed"),
         ("x remote run0", "y at run0", "a store goes to an `In` tensor"),
         (

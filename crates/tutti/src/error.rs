@@ -34,7 +34,11 @@ pub(crate) fn record(source: &Source, diagnostic: &Diagnostic, level: &str) -> V
         .iter()
         .map(|(span, text)| json!({ "place": place(*span), "message": text }))
         .collect();
-    json!({ "level": level, "kind": kind.code(), "message": message, "place": place(*span), "labels": labels, "help": help })
+    let mut record = json!({ "level": level, "kind": kind.code(), "message": message, "place": place(*span), "help": help });
+    if level == "error" || !labels.is_empty() {
+        record["labels"] = labels.into();
+    }
+    record
 }
 
 /// The first of `doubts`, as places in `source`.

@@ -7,7 +7,7 @@ use std::task::Poll;
 use tutti_ir::{Op, OpKind, Region, Value};
 
 use super::clocks::Clock;
-use super::history::{Doer, Iteration};
+use super::history::{Doer, Iteration, Meetings};
 use super::report::{Cause, Finding, Flaw};
 use super::run::{Setting, State, Stop, Task};
 use super::slice::Slice;
@@ -34,7 +34,7 @@ pub struct Block<'a> {
     pub mail_seen: Clock,
     /// The counters that this launch has advanced.
     pub stepped: Vec<u32>,
-    pub meetings: u32,
+    pub meetings: Meetings,
     pub iteration: Option<Iteration>,
     /// How many parallel loops have begun.
     pub loops: u32,
@@ -67,7 +67,7 @@ impl<'a> Block<'a> {
             mail_released: launch.clone(),
             mail_seen: launch.clone(),
             stepped: vec![],
-            meetings: 0,
+            meetings: Meetings::default(),
             iteration: None,
             loops: 0,
             uncertain: None,
@@ -143,7 +143,7 @@ impl<'a> Block<'a> {
                     OpKind::If => self.branch(op).await?,
                     OpKind::For | OpKind::Tiles(_) => self.run_loop(op).await?,
                     OpKind::Load(_) | OpKind::Store(_) => self.access(op)?,
-                    OpKind::CheckRank => drop(self.peers(op, op.operands[0])?),
+                    OpKind::CheckRank => _ = self.peers(op, op.operands[0])?,
                     OpKind::Assert(_) => {
                         let condition = self.frame.get(op.operands[0]);
                         if condition.is_exact()

@@ -27,6 +27,8 @@ pub enum Worth {
     Detail,
     /// It only leads the search on, and need not be checked.
     Lead,
+    /// The parts of a condition hold in a new way, which may lead to where all do.
+    Hunch,
     /// It has such a detail on another path through the kernel.
     Combination,
 }
@@ -37,6 +39,8 @@ pub struct Case {
     pub worth: Worth,
     /// Tells apart the calls that take different steps or branches.
     pub path: u64,
+    /// How many details it has.
+    pub details: usize,
     /// What suggests that the kernel is not meant for this call, so that a flaw of it is only a warning.
     pub oddity: Option<String>,
 }

@@ -38,13 +38,21 @@ pub struct Touch {
     /// Whether it is a scatter, among whose duplicates any one may win.
     pub scatter: bool,
     pub iteration: Option<Iteration>,
-    /// How often the block's threads have met.
-    pub meetings: u32,
+    pub meetings: Meetings,
     pub footprint: Footprint,
     /// Whether it lies among steps that were not followed, so that nothing can be said of its order.
     pub unchecked: bool,
     /// The undecided steps before it, and those of them that the whole grid has waited for.
     pub passed: [Passed; 2],
+}
+
+/// How often a block's threads have met.
+#[derive(Clone, Copy, Default)]
+pub struct Meetings {
+    /// At a step, or with the grid.
+    pub asked_for: u32,
+    /// Where the compiler orders the accesses within an iteration, which depends on layouts.
+    pub incidental: u32,
 }
 
 /// One iteration of a parallel loop.
@@ -71,6 +79,10 @@ impl Touch {
             && self.iteration.zip(other.iteration).is_some_and(|(a, b)| a.tile != b.tile)
     }
 
+    fn shares_block(&self, other: &Touch) -> bool {
+        (self.doer.stamp.actor, self.doer.call) == (other.doer.stamp.actor, other.doer.call)
+    }
+
     fn follows(&self, earlier: &Touch, past: Past) -> bool {
         let (before, now) = (earlier.doer, self.doer);
         let same_line =
@@ -79,9 +91,10 @@ impl Touch {
             true
         } else if self.is_in_other_tile(earlier) {
             past.grid.follows(before.stamp, Order::Data)
-        } else if (before.stamp.actor, before.call) == (now.stamp.actor, now.call) {
+        } else if self.shares_block(earlier) {
             // A block's threads go through its iterations each at their own pace.
-            earlier.iteration == self.iteration || earlier.meetings < self.meetings
+            earlier.iteration == self.iteration
+                || earlier.meetings.asked_for < self.meetings.asked_for
         } else {
             past.own.follows(before.stamp, Order::Data)
         }
@@ -91,7 +104,12 @@ impl Touch {
     pub fn doubt_with(&self, other: &Touch) -> Option<Cause> {
         let view = usize::from(self.is_in_other_tile(other));
         let apart = self.passed[view] != other.passed[view];
-        self.footprint.doubt.or(other.footprint.doubt).or(apart.then_some(Cause::Steps))
+        let met = view == 0
+            && self.shares_block(other)
+            && self.iteration != other.iteration
+            && self.meetings.incidental != other.meetings.incidental;
+        let between = apart.then_some(Cause::Steps).or(met.then_some(Cause::Layouts));
+        self.footprint.doubt.or(other.footprint.doubt).or(between)
     }
 }
 

@@ -57,6 +57,8 @@ pub(super) enum Cause {
     Size,
     /// Steps that were not followed lie in between.
     Steps,
+    /// Only a barrier that the compiler placed for another reason lies in between.
+    Layouts,
 }
 
 impl Cause {
@@ -66,6 +68,7 @@ impl Cause {
             Self::Data => "depends on data",
             Self::Size => "would take too long to find out",
             Self::Steps => "depends on steps that are not checked",
+            Self::Layouts => "depends on how the compiler lays out the tiles",
         }
     }
 }

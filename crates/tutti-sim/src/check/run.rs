@@ -139,7 +139,7 @@ impl Setting<'_> {
                 store: true,
                 scatter: false,
                 iteration: None,
-                meetings: 0,
+                meetings: Default::default(),
                 footprint: Footprint::everything(),
                 unchecked: false,
                 passed: [clock.passed.clone(), clock.passed.clone()],

@@ -1,6 +1,7 @@
 //! The sequences of calls to check: standard ones, whose shapes follow from the tile sizes, and
 //! those of a kernel's own [cases](Cases).
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use tutti_abi::{Number, ScalarRole, Signature};
@@ -19,7 +20,7 @@ pub struct Call {
 /// The grids of the short shapes: several tiles for each block, and one.
 const GRIDS: [i64; 2] = [1, 3];
 const LONG_GRID: i64 = 2;
-/// How many cases that take different steps are each called after each other.
+/// How many cases that take different paths are always called after each other. More are if time allows.
 const PAIRED: usize = 12;
 
 impl Call {
@@ -77,14 +78,24 @@ pub fn of_cases<'a>(variant: &Variant, cases: &'a Cases) -> Vec<(&'a Case, Worth
             all.push((case, case.worth, calls(&vec![case; 1 + usize::from(has_scratch)], grid)));
         }
     }
-    let mut paths = BTreeSet::new();
-    let distinct =
-        cases.iter().filter(|case| has_scratch && case.oddity.is_none() && paths.insert(case.path));
-    let distinct: Vec<&Case> = distinct.take(PAIRED).collect();
-    for (position, &a) in distinct.iter().enumerate() {
-        all.extend(
-            distinct[..position].iter().map(|&b| (a, Worth::Detail, calls(&[a, b, a], GRIDS[1]))),
-        );
+    // On each path, the case that touches most stands for it.
+    let mut distinct: Vec<&Case> = vec![];
+    for case in cases.iter().filter(|_| has_scratch) {
+        match distinct.iter_mut().find(|known| known.path == case.path) {
+            Some(known)
+                if known.details < case.details
+                    && known.oddity.is_some() == case.oddity.is_some() =>
+            {
+                *known = case
+            }
+            Some(_) => {}
+            None => distinct.push(case),
+        }
+    }
+    distinct.sort_by_key(|case| (case.oddity.is_some(), Reverse(case.details)));
+    for (position, &a) in distinct.iter().enumerate().take(4 * PAIRED) {
+        let worth = if position < PAIRED { Worth::Detail } else { Worth::Combination };
+        all.extend(distinct[..position].iter().map(|&b| (a, worth, calls(&[a, b, a], GRIDS[1]))));
     }
     all.dedup_by(|a, b| a.2 == b.2);
     all

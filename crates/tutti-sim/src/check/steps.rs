@@ -66,7 +66,10 @@ impl Channels {
 
 impl Block<'_> {
     pub async fn step(&mut self, op: &Op) -> Result<(), Stop> {
-        self.meetings += 1;
+        match op.kind {
+            OpKind::Converge(Scope::Block) => self.meetings.incidental += 1,
+            _ => self.meetings.asked_for += u32::from(self.uncertain.is_none()),
+        }
         let is_grid = op.kind == OpKind::Converge(Scope::Grid)
             || op.sync().is_some_and(|sync| sync.scope == Scope::Grid);
         let block = (!is_grid).then_some(self.number);

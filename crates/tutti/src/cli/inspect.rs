@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tutti_abi::{ArgumentLayout, ENTRY, Resources};
+use tutti_abi::{ArgumentLayout, Assertion, ENTRY, Resources};
 use tutti_bundle::{Bundle, Platform, Program, Table, Variant};
 use tutti_tune::show_choices;
 
@@ -54,6 +54,9 @@ fn describe(program: &Program) -> Result<(), Error> {
     }
     for scalar in signature.scalars.iter().filter(|scalar| !scalar.is_dimension()) {
         say(format!("  {}: {}", scalar.name, scalar.dtype))?;
+    }
+    for Assertion { line, message, .. } in &signature.assertions {
+        say(format!("  asserts at line {line}: {message}"))?;
     }
     for (number, variant) in program.variants.iter().enumerate() {
         say(format!(

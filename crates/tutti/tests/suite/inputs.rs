@@ -157,10 +157,18 @@ fn limits() {
 
 fn vast_ranges() {
     let folder = Folder::new();
-    for statement in ["x[t] = 1", "x[t] = x[2 * t.index + (1 << 50)]"] {
-        folder.write("k.tutti", format!("@kernel\ndef k(x: InOut[T, N]):\n    for t in tile(1 << 40):\n        {statement}\n"));
+    for (block, statement, warning) in [
+        ("None", "x[t] = 1", ""),
+        ("None", "x[t + 1] = 1", ""),
+        ("4", "x[t + 1] = 1", "would take too long to find out"),
+        ("None", "x[t] = x[2 * t.index + (1 << 50)]", "were not followed to their end"),
+    ] {
+        folder.write("k.tutti", format!("@kernel\ndef k(x: InOut[T, N]):\n    for t in tile(1 << 40, block={block}):\n        {statement}\n"));
         let output = folder.succeeds("check k.tutti --world 2");
-        assert!(output.stderr.contains("were not followed to their end"), "{output:?}");
+        assert!(
+            output.stderr.contains(warning) && output.stderr.is_empty() == warning.is_empty(),
+            "{output:?}"
+        );
     }
 }
 

@@ -4,6 +4,7 @@
 //! or `hip::`. This binary links no LLVM, so that `cargo xtask gpu` can carry it to another machine.
 
 mod amd;
+mod assertions;
 mod bindings;
 mod bundles;
 mod calls;
@@ -25,6 +26,7 @@ mod leaks;
 mod library;
 mod mutation;
 mod numbers;
+mod outputs;
 mod overlap;
 mod reductions;
 mod relays;
@@ -33,6 +35,7 @@ mod soak;
 mod sums;
 mod sweeps;
 mod tuning;
+mod warnings;
 
 use harness::{Device, Suite};
 
@@ -53,6 +56,7 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::new();
     for register in [
         amd::register,
+        assertions::register,
         bindings::register,
         bundles::register,
         calls::register,
@@ -71,6 +75,7 @@ fn main() -> std::process::ExitCode {
         library::register,
         examples::register,
         failures::register,
+        outputs::register,
         overlap::register,
         reductions::register,
         relays::register,
@@ -79,6 +84,7 @@ fn main() -> std::process::ExitCode {
         sums::register,
         tuning::register,
         sweeps::register,
+        warnings::register,
     ] {
         register(&mut suite);
     }

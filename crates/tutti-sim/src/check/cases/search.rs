@@ -5,7 +5,7 @@
 //! values go first, so that odd ones only count for what nothing else has.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashSet;
 
@@ -16,8 +16,8 @@ use crate::check::slice::Slice;
 
 /// The most operations that sketches take among usual values, and again among odd ones.
 const MAX_WORK: u64 = 6_000_000;
-/// After this many, combinations are no longer followed up.
-const COMBINATION_WORK: u64 = 600_000;
+/// How many of those go to following up hunches, and again combinations.
+const SPARE_WORK: u64 = 500_000;
 /// Arithmetic that wraps at values up to this is taken to be meant.
 const SMALL: i128 = 1 << 12;
 
@@ -71,15 +71,18 @@ struct Search<'a> {
 impl Search<'_> {
     /// Returns whether the work ran out before the leads did.
     fn follow_leads(&mut self) -> bool {
+        let mut spent = BTreeMap::new();
         while let Some(Reverse((worth, _, point))) = self.pending.pop() {
-            if worth == Worth::Combination && self.sketcher.work > COMBINATION_WORK {
-                break;
+            let (spent, before) = (spent.entry(worth).or_insert(0), self.sketcher.work);
+            if worth > Worth::Lead && *spent > SPARE_WORK {
+                continue;
             }
             for input in &self.inputs.varied {
                 self.go_along(&point, input);
             }
+            *spent += self.sketcher.work - before;
             if self.sketcher.work > MAX_WORK {
-                return true;
+                return worth <= Worth::Lead;
             }
         }
         false
@@ -167,27 +170,33 @@ impl Search<'_> {
         }
         // A rank that does not exist ends a call with a report, so an odd value that gives one is harmless.
         let is_call = !sketch.refused && (odd.is_empty() || !sketch.names_no_rank);
-        let mut new = None;
+        let mut new = BTreeSet::new();
         for &(worth, feature) in &sketch.features {
             let feature = match worth {
                 _ if is_call => (worth, feature),
                 Worth::Combination => break,
-                _ => (Worth::Lead, digest((feature, "refused"))),
+                Worth::Branch | Worth::Lead => (Worth::Lead, digest((feature, "refused"))),
+                Worth::Detail | Worth::Hunch => (Worth::Hunch, digest((feature, "refused"))),
             };
-            if self.seen.insert(feature) {
-                // A lead is checked too if it is a new combination.
-                new = Some(new.map_or((feature.0, feature.0), |(first, _)| (first, feature.0)));
-            }
+            new.extend(self.seen.insert(feature).then_some(feature.0));
         }
-        let Some((first, last)) = new else { return };
-        let worth = if first == Worth::Lead { last } else { first };
-        if worth != Worth::Lead {
+        let Some(&first) = new.first() else { return };
+        if let Some(&worth) = new.iter().find(|worth| !matches!(worth, Worth::Lead | Worth::Hunch))
+        {
             let oddity = no_rank
                 .or(odd.first().copied().filter(|_| !invited))
                 .map(|input| self.inputs.oddity(input));
+            let details =
+                sketch.features.iter().filter(|feature| feature.0 == Worth::Detail).count();
             self.cases.push((
                 size,
-                Case { scalars: self.inputs.words(&point), worth, path: sketch.path, oddity },
+                Case {
+                    scalars: self.inputs.words(&point),
+                    worth,
+                    path: sketch.path,
+                    details,
+                    oddity,
+                },
             ));
         }
         self.points.push((first, size, point.clone()));
@@ -195,10 +204,10 @@ impl Search<'_> {
     }
 }
 
-/// The features other than combinations that only one of two ordered lists has.
+/// The single features that only one of two ordered lists has.
 fn differences<'a>(a: &'a [Feature], b: &'a [Feature]) -> impl Iterator<Item = Feature> + 'a {
     let only = |own: &'a [Feature], other: &'a [Feature]| {
-        let single = own.iter().take_while(|feature| feature.0 != Worth::Combination);
+        let single = own.iter().take_while(|feature| feature.0 <= Worth::Lead);
         single.filter(|feature| other.binary_search(feature).is_err()).copied()
     };
     (a != b).then(|| only(a, b).chain(only(b, a))).into_iter().flatten()

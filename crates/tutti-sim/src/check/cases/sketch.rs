@@ -47,6 +47,9 @@ pub struct Sketcher<'a> {
     words: Vec<u64>,
     shapes: Vec<Vec<u64>>,
     values: Vec<Ends>,
+    /// For each condition, a digest of how the comparisons in it came out. Then that of all assertions.
+    parts: Vec<u64>,
+    asserted: u64,
     /// The length of the current tile on each axis.
     lengths: Vec<u64>,
     toucher: Toucher,
@@ -66,6 +69,8 @@ impl<'a> Sketcher<'a> {
             words: vec![],
             shapes: vec![],
             values: vec![None; kernel.types.len()],
+            parts: vec![0; kernel.types.len()],
+            asserted: 0,
             lengths: vec![0; kernel.axes.len()],
             toucher: Toucher::default(),
             overlaps: Overlaps::default(),
@@ -99,6 +104,7 @@ impl<'a> Sketcher<'a> {
         }
         let mut sketch = std::mem::take(&mut self.sketch);
         self.work += self.overlaps.drain(kernel, sketch.path, &mut sketch.features);
+        sketch.features.push((Worth::Hunch, std::mem::take(&mut self.asserted)));
         sketch.features.push((Worth::Combination, sketch.path));
         sketch.features.sort_unstable();
         sketch.features.dedup();
@@ -136,7 +142,8 @@ impl<'a> Sketcher<'a> {
                 OpKind::Load(_) | OpKind::Store(_) if self.slice.watches(op) => self.access(op),
                 OpKind::Assert(_) => {
                     self.sketch.refused |=
-                        self.integer(op.operands[0]) == Some(0) && !self.toucher.uncertain
+                        self.integer(op.operands[0]) == Some(0) && !self.toucher.uncertain;
+                    self.asserted = digest((self.asserted, self.parts[op.operands[0].index()]));
                 }
                 OpKind::CheckRank => {
                     let world = self.slice.kernel.world.into();
@@ -159,9 +166,22 @@ impl<'a> Sketcher<'a> {
                         && !self.slice.is_data(result)
                     {
                         self.values[result.index()] = self.compute(op);
+                        self.follow_parts(op, result);
                     }
                 }
             }
+        }
+    }
+
+    fn follow_parts(&mut self, op: &Op, result: Value) {
+        if self.slice.kernel.ty(result).dtype != DType::Bool {
+            return;
+        }
+        let parts = op.operands.iter().map(|operand| self.parts[operand.index()]);
+        self.parts[result.index()] =
+            parts.fold(digest(self.values[result.index()]), |all, part| digest((all, part)));
+        if let OpKind::Binary(_) = op.kind {
+            self.note(Worth::Hunch, op, self.parts[result.index()]);
         }
     }
 
@@ -205,7 +225,7 @@ impl<'a> Sketcher<'a> {
         let few = digest(counts().fold(0, |all, count| 4 * all + count.min(3)));
         self.note(Worth::Detail, op, few);
         self.note(Worth::Branch, op, (count > 0, "loop"));
-        if op.walk().any(|op| op.sync().is_some()) {
+        if op.kind == OpKind::For || op.walk().any(|op| op.sync().is_some()) {
             self.extend_path(few);
         }
         self.toucher.uncertain |= ranges.contains(&None);
