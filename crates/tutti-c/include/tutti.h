@@ -1,8 +1,8 @@
 /* Runs kernels from a bundle that `tutti compile` has made. Link with -ltutti_c; no LLVM is needed.
  *
  * A group and all that was made from it serve one thread at a time. They may be destroyed in any
- * order, once the calls on streams of your own have ended. Every function may make one of the
- * group's GPUs current on the calling thread. */
+ * order, once the calls on streams of your own have ended. No function changes the calling
+ * thread's current GPU. Loading a kernel, and destroying anything, may wait for all the GPU's work. */
 #ifndef TUTTI_H
 #define TUTTI_H
 

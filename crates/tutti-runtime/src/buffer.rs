@@ -176,7 +176,7 @@ impl Group {
             (0..).zip(self.trade(&task, exported)?).try_for_each(|(rank, parcel): (u32, _)| {
                 copies.push(
                     own.take_if(|_| rank == self.first)
-                        .map_or_else(|| device.import(bytes, parcel), Ok)?,
+                        .map_or_else(|| device.import(bytes, memory, parcel), Ok)?,
                 );
                 Ok(())
             });

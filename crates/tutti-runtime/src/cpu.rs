@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
@@ -16,8 +17,9 @@ use tutti_abi::ENTRY;
 
 use self::scheduler::Scheduler;
 use crate::device::{
-    Device, Devices, Grid, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
+    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
 };
+use crate::order::Streams;
 use crate::{Error, Options};
 
 /// The threads of all ranks that can be resident. Each has a stack, and Linux limits mappings.
@@ -102,6 +104,13 @@ fn shared(file: &File, bytes: u64) -> Result<Resource, Error> {
     mapped(unsafe { MmapMut::map_mut(file) }, bytes)
 }
 
+/// New memory, and the file through which others can map it.
+pub fn shareable(bytes: u64) -> Result<(Resource, File), Error> {
+    let file = anonymous_file()?;
+    file.set_len(bytes.max(1)).map_err(|_| Error::OutOfMemory(bytes))?;
+    Ok((shared(&file, bytes)?, file))
+}
+
 impl Device for Cpu {
     fn unit(&self) -> &Unit {
         &self.unit
@@ -112,19 +121,18 @@ impl Device for Cpu {
     }
 
     fn export(&self, bytes: u64, _: Memory) -> Result<(Resource, Parcel), Error> {
-        let file = anonymous_file()?;
         // Pages that the machine cannot give must be refused now, and not when they are touched.
         drop(self.allocate(bytes, Memory::Local)?);
-        file.set_len(bytes.max(1)).map_err(|_| Error::OutOfMemory(bytes))?;
-        Ok((shared(&file, bytes)?, Parcel { bytes: vec![], file: Some(file.into()) }))
+        let (memory, file) = shareable(bytes)?;
+        Ok((memory, Parcel { bytes: vec![], file: Some(file.into()) }))
     }
 
-    fn import(&self, bytes: u64, parcel: Parcel) -> Result<Resource, Error> {
+    fn import(&self, bytes: u64, _: Memory, parcel: Parcel) -> Result<Resource, Error> {
         shared(&parcel.file.ok_or_else(Error::foreign_memory)?.into(), bytes)
     }
 
-    fn allocate_shared_with_host(&self, bytes: u64) -> Result<Resource, Error> {
-        self.allocate(bytes, Memory::Local)
+    fn host_page(&self) -> Result<Resource, Error> {
+        self.allocate(HOST_PAGE as u64, Memory::Local)
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
@@ -142,6 +150,16 @@ impl Device for Cpu {
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error> {
         // SAFETY: as in `write`.
         unsafe { (address as *mut u8).write_bytes(byte, length as usize) };
+        Ok(())
+    }
+
+    fn side_stream(&self) -> Result<Resource, Error> {
+        Ok(Resource { handle: 0, owner: Box::new(()) })
+    }
+
+    unsafe fn store(&self, _: &Resource, address: u64, word: u32) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the word.
+        unsafe { AtomicU32::from_ptr(address as _) }.store(word, Ordering::SeqCst);
         Ok(())
     }
 
@@ -169,7 +187,12 @@ impl Device for Cpu {
         self.send(Work::Launch(Launch { grid, words: words.into() }))
     }
 
-    unsafe fn order(&self, _: Stream, _: Stream) -> Result<(), Error> {
+    fn streams(&self) -> Option<&dyn Streams> {
+        None
+    }
+
+    fn select_for(&self, work: &mut dyn FnMut()) -> Result<(), Error> {
+        work();
         Ok(())
     }
 

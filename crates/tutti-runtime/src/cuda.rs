@@ -1,20 +1,26 @@
 //! NVIDIA GPUs, through the driver, which is loaded when it is first needed.
 
+mod context;
 mod loading;
+mod pinned;
 mod sharing;
+mod streams;
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError};
+use cudarc::driver::{DriverError, result};
 
-use crate::Error;
+use self::context::Context;
 use crate::device::{
     Device, Devices, Grid, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
 };
+use crate::order::Streams;
+use crate::{Error, Options};
 
 /// The least compute capability of each target, best first. PTX also runs on every later GPU.
 const TARGETS: [&str; 3] = ["sm_100", "sm_90", "sm_80"];
@@ -32,7 +38,7 @@ fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
 /// Calls the driver in the device's context.
 macro_rules! driver {
     ($device:expr, $call:ident($($argument:expr),*)) => {
-        $device.context.bind_to_thread().and_then(|()| sys::$call($($argument),*).result()).map_err(failed(stringify!($call)))
+        $device.context.enter().and_then(|_entered| sys::$call($($argument),*).result()).map_err(failed(stringify!($call)))
     };
 }
 
@@ -48,7 +54,8 @@ fn start() -> Result<i32, Error> {
     if !unsafe { sys::is_culib_present() } {
         return Err(unavailable("the NVIDIA driver (libcuda.so) is not installed".into()));
     }
-    let count = CudaContext::device_count()
+    let count = result::init()
+        .and_then(|()| result::device::get_count())
         .map_err(|error| unavailable(failed("starting the driver")(error).to_string()))?;
     if count <= 0 {
         return Err(unavailable("the driver finds no GPU".into()));
@@ -63,11 +70,13 @@ pub fn current() -> Result<u32, Error> {
     Ok(unsafe { sys::cuCtxGetDevice(&mut device) }.result().map_or(0, |()| device as u32))
 }
 
-pub fn open(placement: Placement) -> Result<Devices, Error> {
+pub fn open(placement: Placement, options: &Options) -> Result<Devices, Error> {
     let count = start()?;
     let ordinals = placement.ordinals(count as u32, "CUDA_DEVICE_MAX_CONNECTIONS", 8)?;
-    let ranks =
-        ordinals.iter().map(|&ordinal| Cuda::new(ordinal)).collect::<Result<Vec<_>, _>>()?;
+    let ranks = ordinals
+        .iter()
+        .map(|&ordinal| Cuda::new(ordinal, options))
+        .collect::<Result<Vec<_>, _>>()?;
     let apart = &ranks[..ranks.len().min(count as usize)];
     for own in apart {
         apart.iter().try_for_each(|other| own.reach(&other.context))?;
@@ -75,10 +84,16 @@ pub fn open(placement: Placement) -> Result<Devices, Error> {
     Ok(ranks.into_iter().map(|rank| Arc::new(rank) as Arc<dyn Device>).collect())
 }
 
-fn describe(context: &CudaContext) -> Result<Unit, Error> {
-    let attribute =
-        |attribute| context.attribute(attribute).map_err(failed("asking about the GPU"));
-    let name = context.name().map_err(failed("asking for the GPU's name"))?;
+fn attribute(context: &Context, attribute: Attribute) -> Result<i32, Error> {
+    // SAFETY: the device is the driver's.
+    unsafe { result::device::get_attribute(context.device, attribute) }
+        .map_err(failed("asking about the GPU"))
+}
+
+fn describe(context: &Context) -> Result<Unit, Error> {
+    let attribute = |which| attribute(context, which);
+    let name =
+        result::device::get_name(context.device).map_err(failed("asking for the GPU's name"))?;
     let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let best = MAJORS
         .iter()
@@ -86,7 +101,10 @@ fn describe(context: &CudaContext) -> Result<Unit, Error> {
         .ok_or_else(|| unavailable(format!("{name} is older than sm_80")))?;
     Ok(Unit {
         name,
-        place: format!("{:?}", context.uuid().map_err(failed("asking about the GPU"))?.bytes),
+        place: format!(
+            "{:?}",
+            result::device::get_uuid(context.device).map_err(failed("asking about the GPU"))?.bytes
+        ),
         targets: &TARGETS[best..],
         multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
         ticks_per_second: 1_000_000_000,
@@ -94,53 +112,61 @@ fn describe(context: &CudaContext) -> Result<Unit, Error> {
 }
 
 struct Cuda {
-    context: Arc<CudaContext>,
+    context: Arc<Context>,
     unit: Unit,
-    stream: Arc<CudaStream>,
-    start: CudaEvent,
-    stop: CudaEvent,
-    /// Carries the order from one stream to another.
-    link: CudaEvent,
+    stream: Resource,
+    start: Resource,
+    stop: Resource,
+    /// The event of each [`Link`](crate::order::Link).
+    links: [Resource; 2],
+    tracks_calls: bool,
 }
 
-/// Calls `release` on a handle of the driver's when it is dropped.
-struct Owner<F: Fn(u64) -> CUresult> {
-    context: Arc<CudaContext>,
-    handle: u64,
-    release: F,
-}
-
-impl<F: Fn(u64) -> CUresult> Drop for Owner<F> {
-    fn drop(&mut self) {
-        if self.context.bind_to_thread().is_ok() {
-            (self.release)(self.handle);
-        }
+/// A stream that the default stream does not hold up. Zero is the least priority.
+fn new_stream(context: &Arc<Context>, priority: i32) -> Result<Resource, Error> {
+    let (_entered, mut stream) = (context.enter().map_err(failed("selecting a GPU"))?, null_mut());
+    let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    // SAFETY: the driver writes one handle, which the owner destroys once.
+    unsafe {
+        sys::cuStreamCreateWithPriority(&mut stream, flags, priority)
+            .result()
+            .map_err(failed("making a stream"))?;
+        Ok(context.own(stream as u64, |stream| sys::cuStreamDestroy_v2(stream as _)))
     }
 }
 
 impl Cuda {
-    fn new(ordinal: u32) -> Result<Self, Error> {
-        let context = CudaContext::new(ordinal as usize).map_err(failed("opening a GPU"))?;
-        let event = |flags| context.new_event(Some(flags)).map_err(failed("making an event"));
+    fn new(ordinal: u32, options: &Options) -> Result<Self, Error> {
+        let context = Context::retain(ordinal)?;
+        let _entered = context.enter().map_err(failed("selecting a GPU"))?;
+        let event = |flags| {
+            let event = result::event::create(flags).map_err(failed("making an event"))?;
+            // SAFETY: the owner destroys the event once.
+            Ok::<_, Error>(
+                context.own(event as u64, |event| unsafe { sys::cuEventDestroy_v2(event as _) }),
+            )
+        };
+        let link = || event(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
         Ok(Self {
             unit: describe(&context)?,
-            stream: context.new_stream().map_err(failed("making a stream"))?,
+            stream: new_stream(&context, 0)?,
             start: event(sys::CUevent_flags::CU_EVENT_DEFAULT)?,
             stop: event(sys::CUevent_flags::CU_EVENT_DEFAULT)?,
-            link: event(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)?,
-            context,
+            links: [link()?, link()?],
+            tracks_calls: options.tracks_calls,
+            context: context.clone(),
         })
     }
 
     /// Lets this GPU's kernels touch the memory of `other`.
-    fn reach(&self, other: &CudaContext) -> Result<(), Error> {
-        let (own, peer) = (self.context.ordinal(), other.ordinal());
+    fn reach(&self, other: &Context) -> Result<(), Error> {
+        let (own, peer) = (self.context.device, other.device);
         if own == peer {
             return Ok(());
         }
-        self.context.bind_to_thread().map_err(failed("selecting a GPU"))?;
+        let _entered = self.context.enter().map_err(failed("selecting a GPU"))?;
         // SAFETY: both contexts are live.
-        match unsafe { sys::cuCtxEnablePeerAccess(other.cu_ctx(), 0) } {
+        match unsafe { sys::cuCtxEnablePeerAccess(other.raw(), 0) } {
             CUresult::CUDA_SUCCESS | CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
             code => Err(Error::Unavailable(format!(
                 "GPU {own} has no peer access to GPU {peer} ({}); name linked GPUs, or a single one, in CUDA_VISIBLE_DEVICES",
@@ -149,20 +175,9 @@ impl Cuda {
         }
     }
 
-    fn own(
-        &self,
-        handle: u64,
-        release: impl Fn(u64) -> CUresult + Send + Sync + 'static,
-    ) -> Resource {
-        Resource {
-            handle,
-            owner: Box::new(Owner { context: self.context.clone(), handle, release }),
-        }
-    }
-
     fn raw(&self, stream: Stream) -> sys::CUstream {
         match stream {
-            Stream::Own => self.stream.cu_stream(),
+            Stream::Own => self.stream.handle as _,
             Stream::Foreign(handle) => handle as _,
         }
     }
@@ -174,7 +189,7 @@ impl Device for Cuda {
     }
 
     fn allocate(&self, bytes: u64, _: Memory) -> Result<Resource, Error> {
-        self.context.bind_to_thread().map_err(failed("selecting a GPU"))?;
+        let _entered = self.context.enter().map_err(failed("selecting a GPU"))?;
         let mut address = 0;
         // SAFETY: the driver writes one address.
         match unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1) as usize) } {
@@ -182,33 +197,19 @@ impl Device for Cuda {
             code => code.result().map_err(failed("cuMemAlloc"))?,
         }
         // SAFETY: the owner frees the allocation once.
-        Ok(self.own(address, |address| unsafe { sys::cuMemFree_v2(address) }))
+        Ok(self.context.own(address, |address| unsafe { sys::cuMemFree_v2(address) }))
     }
 
-    fn export(&self, bytes: u64, _: Memory) -> Result<(Resource, Parcel), Error> {
-        self.create_shared(bytes)
+    fn export(&self, bytes: u64, memory: Memory) -> Result<(Resource, Parcel), Error> {
+        self.create_shared(bytes, memory)
     }
 
-    fn import(&self, bytes: u64, parcel: Parcel) -> Result<Resource, Error> {
-        self.open_shared(bytes, parcel)
+    fn import(&self, bytes: u64, memory: Memory, parcel: Parcel) -> Result<Resource, Error> {
+        self.open_shared(bytes, memory, parcel)
     }
 
-    fn allocate_shared_with_host(&self, bytes: u64) -> Result<Resource, Error> {
-        let mut address = null_mut();
-        // SAFETY: the driver gives `bytes` of memory, which is then zeroed.
-        unsafe {
-            driver!(
-                self,
-                cuMemHostAlloc(
-                    &mut address,
-                    bytes as usize,
-                    sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP
-                )
-            )?;
-            address.cast::<u8>().write_bytes(0, bytes as usize);
-        }
-        // SAFETY: the owner frees the allocation once.
-        Ok(self.own(address as u64, |address| unsafe { sys::cuMemFreeHost(address as _) }))
+    fn host_page(&self) -> Result<Resource, Error> {
+        self.pinned_page()
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
@@ -220,7 +221,7 @@ impl Device for Cuda {
                     address,
                     bytes.as_ptr().cast(),
                     bytes.len(),
-                    self.stream.cu_stream()
+                    self.raw(Stream::Own)
                 )
             )?
         };
@@ -236,7 +237,7 @@ impl Device for Cuda {
                     bytes.as_mut_ptr().cast(),
                     address,
                     bytes.len(),
-                    self.stream.cu_stream()
+                    self.raw(Stream::Own)
                 )
             )?
         };
@@ -246,9 +247,26 @@ impl Device for Cuda {
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error> {
         // SAFETY: the caller vouches for the range.
         unsafe {
-            driver!(self, cuMemsetD8Async(address, byte, length as usize, self.stream.cu_stream()))?
+            driver!(self, cuMemsetD8Async(address, byte, length as usize, self.raw(Stream::Own)))?
         };
         self.synchronize()
+    }
+
+    /// Streams of another priority than the kernels' have other hardware queues.
+    fn side_stream(&self) -> Result<Resource, Error> {
+        let mut greatest = 0;
+        // SAFETY: the driver writes two numbers.
+        unsafe { driver!(self, cuCtxGetStreamPriorityRange(&mut 0, &mut greatest))? };
+        new_stream(&self.context, greatest)
+    }
+
+    /// Unlike a fill, this needs no multiprocessor.
+    unsafe fn store(&self, side: &Resource, address: u64, word: u32) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the stream and the word.
+        unsafe {
+            driver!(self, cuStreamWriteValue32_v2(side.handle as _, address, word, 0))?;
+            driver!(self, cuStreamSynchronize(side.handle as _))
+        }
     }
 
     fn load(&self, code: &[u8]) -> Result<Resource, Error> {
@@ -273,6 +291,9 @@ impl Device for Cuda {
     }
 
     unsafe fn launch(&self, grid: Grid, words: &[u64], stream: Stream) -> Result<(), Error> {
+        if stream != Stream::Own && !self.tracks_calls {
+            self.context.lost_track.store(true, Ordering::Relaxed);
+        }
         // SAFETY: the attribute is plain data, for which zeros are valid.
         let mut early: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
         early.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -299,24 +320,17 @@ impl Device for Cuda {
         }
     }
 
-    unsafe fn order(&self, earlier: Stream, later: Stream) -> Result<(), Error> {
-        let (earlier, later) = (self.raw(earlier), self.raw(later));
-        let mut captured = [sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE; 2];
-        // SAFETY: the caller vouches for the streams, and the event is this device's.
-        unsafe {
-            // The default stream may not even be asked while another is captured.
-            let known = driver!(self, cuStreamIsCapturing(earlier, &mut captured[0])).is_ok();
-            driver!(self, cuStreamIsCapturing(later, &mut captured[1]))?;
-            if known && captured[0] == captured[1] {
-                driver!(self, cuEventRecord(self.link.cu_event(), earlier))?;
-                driver!(self, cuStreamWaitEvent(later, self.link.cu_event(), 0))?;
-            }
-        }
-        Ok(())
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
+    fn select_for(&self, work: &mut dyn FnMut()) -> Result<(), Error> {
+        self.context.enter().map(|_entered| work()).map_err(failed("selecting a GPU"))
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Resource, Error> {
-        let (stream, mut graph, mut executable) = (self.stream.cu_stream(), null_mut(), null_mut());
+        let (stream, mut graph, mut executable) = (self.raw(Stream::Own), null_mut(), null_mut());
+        let _entered = self.context.enter().map_err(failed("selecting a GPU"))?;
         // SAFETY: while the stream captures, nothing runs. The capture ends whatever happens within it.
         unsafe {
             driver!(
@@ -337,8 +351,9 @@ impl Device for Cuda {
             made?;
         }
         // SAFETY: the owner destroys the graph once.
-        let resource =
-            self.own(executable as u64, |graph| unsafe { sys::cuGraphExecDestroy(graph as _) });
+        let resource = self
+            .context
+            .own(executable as u64, |graph| unsafe { sys::cuGraphExecDestroy(graph as _) });
         // SAFETY: the graph is live, and uploading runs none of it.
         unsafe { driver!(self, cuGraphUpload(executable, stream))? };
         Ok(resource)
@@ -346,22 +361,27 @@ impl Device for Cuda {
 
     unsafe fn replay(&self, recording: &Resource) -> Result<(), Error> {
         // SAFETY: the graph is live, and the caller vouches for its launches.
-        unsafe { driver!(self, cuGraphLaunch(recording.handle as _, self.stream.cu_stream())) }
+        unsafe { driver!(self, cuGraphLaunch(recording.handle as _, self.raw(Stream::Own))) }
     }
 
     fn start_timing(&self) -> Result<(), Error> {
-        self.start.record(&self.stream).map_err(failed("cuEventRecord"))
+        // SAFETY: the event and the stream are this device's.
+        unsafe { driver!(self, cuEventRecord(self.start.handle as _, self.raw(Stream::Own))) }
     }
 
     fn stop_timing(&self) -> Result<Duration, Error> {
-        self.stop.record(&self.stream).map_err(failed("cuEventRecord"))?;
-        let milliseconds =
-            self.start.elapsed_ms(&self.stop).map_err(failed("cuEventElapsedTime"))?;
+        let (start, stop, mut milliseconds) = (self.start.handle as _, self.stop.handle as _, 0.0);
+        // SAFETY: as in `start_timing`, and the driver writes one number.
+        unsafe {
+            driver!(self, cuEventRecord(stop, self.raw(Stream::Own)))?;
+            driver!(self, cuEventSynchronize(stop))?;
+            driver!(self, cuEventElapsedTime(&mut milliseconds, start, stop))?;
+        }
         Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
     }
 
     fn stream(&self) -> usize {
-        self.stream.cu_stream() as usize
+        self.stream.handle as usize
     }
 
     fn leave_capture(&self) -> Result<Option<Resource>, Error> {
@@ -369,11 +389,15 @@ impl Device for Cuda {
         // SAFETY: the driver trades one value for the thread's, and the owner trades it back.
         unsafe {
             driver!(self, cuThreadExchangeStreamCaptureMode(&mut mode))?;
-            Ok(Some(self.own(0, move |_| sys::cuThreadExchangeStreamCaptureMode(&mut { mode }))))
+            Ok(Some(
+                self.context.own(0, move |_| sys::cuThreadExchangeStreamCaptureMode(&mut { mode })),
+            ))
         }
     }
 
     fn synchronize(&self) -> Result<(), Error> {
-        self.stream.synchronize().map_err(failed("waiting for the GPU"))
+        // SAFETY: the stream is this device's.
+        let wait = |_entered| unsafe { sys::cuStreamSynchronize(self.raw(Stream::Own)) }.result();
+        self.context.enter().and_then(wait).map_err(failed("waiting for the GPU"))
     }
 }

@@ -6,6 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Error;
+use crate::order::Streams;
+
+/// The bytes that [`Device::host_page`] gives.
+pub const HOST_PAGE: usize = 4096;
 
 /// Something of a device's that is given back when this is dropped.
 pub struct Resource {
@@ -80,10 +84,10 @@ pub trait Device: Send + Sync {
 
     /// As `allocate`, for other processes to `import`.
     fn export(&self, bytes: u64, memory: Memory) -> Result<(Resource, Parcel), Error>;
-    fn import(&self, bytes: u64, parcel: Parcel) -> Result<Resource, Error>;
+    fn import(&self, bytes: u64, memory: Memory, parcel: Parcel) -> Result<Resource, Error>;
 
     /// Zeroed memory that has the same address on the host and on the device.
-    fn allocate_shared_with_host(&self, bytes: u64) -> Result<Resource, Error>;
+    fn host_page(&self) -> Result<Resource, Error>;
 
     /// # Safety
     /// The range lies within an allocation, which no kernel is using.
@@ -94,6 +98,14 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// As for `write`.
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error>;
+
+    /// A queue for `store` alone, which no kernel holds up.
+    fn side_stream(&self) -> Result<Resource, Error>;
+    /// Stores a word atomically, even while kernels run, and returns once it is there.
+    ///
+    /// # Safety
+    /// `side` is this device's. The word is aligned, lies within an allocation, and is only touched atomically.
+    unsafe fn store(&self, side: &Resource, address: u64, word: u32) -> Result<(), Error>;
 
     fn load(&self, code: &[u8]) -> Result<Resource, Error>;
 
@@ -107,12 +119,11 @@ pub trait Device: Send + Sync {
     /// stay until the launch has ended.
     unsafe fn launch(&self, grid: Grid, words: &[u64], stream: Stream) -> Result<(), Error>;
 
-    /// Makes what `later` is given from now on wait for what `earlier` has been given, unless only
-    /// one of them is being captured as a graph.
-    ///
-    /// # Safety
-    /// Both streams exist.
-    unsafe fn order(&self, earlier: Stream, later: Stream) -> Result<(), Error>;
+    /// `None` if it has no queue but its own.
+    fn streams(&self) -> Option<&dyn Streams>;
+
+    /// Runs `work` with this device current on the thread. Every other function leaves the thread's as it was.
+    fn select_for(&self, work: &mut dyn FnMut()) -> Result<(), Error>;
 
     /// Launches that are queued as one, and not yet run.
     fn record(&self, launches: &[Launch]) -> Result<Resource, Error>;

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tutti_abi::state::{self, record};
 use tutti_bundle::{Platform, Topology};
 
+use crate::abort::Aborted;
 use crate::buffer::Registry;
-use crate::device::{Devices, Memory, Parcel, Placement, Resource};
+use crate::device::{Devices, HOST_PAGE, Memory, Parcel, Placement, Resource};
 use crate::launch::Queue;
 use crate::options::{check, open};
 use crate::rendezvous::Peers;
@@ -39,6 +40,7 @@ pub struct Group {
     /// The name and the source's name of each kernel that was loaded, by its tag.
     pub(crate) tags: Mutex<Vec<crate::state::Tag>>,
     pub(crate) queue: Queue,
+    pub(crate) aborted: Arc<Aborted>,
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -102,10 +104,8 @@ impl Group {
             _ if sharing > 1 => Topology::Loopback,
             _ => Topology::Separate,
         };
-        let mut records = vec![];
-        for device in &devices {
-            records.push(device.allocate_shared_with_host(u64::from(record::WORDS) * 8)?);
-        }
+        const { assert!(record::WORDS as usize * 8 <= HOST_PAGE) };
+        let records = devices.iter().map(|device| device.host_page()).collect::<Result<_, _>>()?;
         let mut group = Self {
             id: GROUPS.fetch_add(1, Ordering::Relaxed),
             resets: 0,
@@ -118,7 +118,8 @@ impl Group {
             state: None,
             records,
             tags: Mutex::default(),
-            queue: Queue::new(devices.len()),
+            queue: Queue::new(devices.len(), options.tracks_calls),
+            aborted: Arc::default(),
             devices,
             options,
         };
@@ -133,6 +134,14 @@ impl Group {
     /// The `cudaStream_t` or `hipStream_t` that is the own stream of `rank`.
     pub fn stream(&self, rank: u32) -> Result<usize, Error> {
         Ok(self.devices[self.local(rank)?].stream())
+    }
+
+    /// Runs `work` with the GPU of `rank` current on this thread, and then restores the thread's own.
+    pub fn on_device<T>(&self, rank: u32, work: impl FnOnce() -> T) -> Result<T, Error> {
+        let (mut work, mut result) = (Some(work), None);
+        self.devices[self.local(rank)?]
+            .select_for(&mut || result = work.take().map(|work| work()))?;
+        Ok(result.expect("a device that is selected runs the work"))
     }
 
     pub fn world(&self) -> u32 {
@@ -201,6 +210,6 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         // Kernels still use the state. They end, by the deadline at the latest.
-        drop(self.synchronize());
+        drop(self.drain());
     }
 }

@@ -4,6 +4,7 @@
 //! the constants that have changed or come since are defined here.
 
 mod calls;
+mod streams;
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::null_mut;
@@ -18,8 +19,9 @@ use tutti_abi::ENTRY;
 use self::calls::{Status, hip};
 use crate::Error;
 use crate::device::{
-    Device, Devices, Grid, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
+    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
 };
+use crate::order::Streams;
 
 const MALLOC_UNCACHED: u32 = 3;
 const IPC_LAZY_PEER_ACCESS: u32 = 1;
@@ -76,8 +78,8 @@ struct Hip {
     stream: Resource,
     start: Resource,
     stop: Resource,
-    /// Carries the order from one stream to another.
-    link: Resource,
+    /// The event of each [`Link`](crate::order::Link).
+    links: [Resource; 2],
 }
 
 type Release = fn(u64) -> Result<(), Status>;
@@ -91,7 +93,7 @@ struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let _ = select(self.ordinal).and_then(|()| (self.release)(self.handle));
+        let _ = select(self.ordinal).and_then(|_selected| (self.release)(self.handle));
     }
 }
 
@@ -102,9 +104,26 @@ fn own<T>(ordinal: i32, handle: *mut T, release: Release) -> Resource {
     }
 }
 
-fn select(ordinal: i32) -> Result<(), Status> {
-    // SAFETY: HIP checks the number.
-    unsafe { hip!(hipSetDevice(ordinal)) }
+/// Makes the thread's earlier GPU current again when it is dropped, if that was another.
+struct Selected(Option<i32>);
+
+impl Drop for Selected {
+    fn drop(&mut self) {
+        // SAFETY: HIP checks the number.
+        let _ = self.0.map(|earlier| unsafe { hip!(hipSetDevice(earlier)) });
+    }
+}
+
+fn select(ordinal: i32) -> Result<Selected, Status> {
+    let mut earlier = 0;
+    // SAFETY: HIP writes one number, and checks the other.
+    unsafe {
+        hip!(hipGetDevice(&mut earlier))?;
+        if earlier == ordinal {
+            return Ok(Selected(None));
+        }
+        hip!(hipSetDevice(ordinal)).map(|()| Selected(Some(earlier)))
+    }
 }
 
 /// The text that `ask` leaves in a buffer of the length that it is given.
@@ -150,7 +169,7 @@ fn describe(ordinal: i32) -> Result<Unit, Error> {
 impl Hip {
     fn new(ordinal: i32) -> Result<Self, Error> {
         let unit = describe(ordinal)?;
-        select(ordinal)?;
+        let _selected = select(ordinal)?;
         let event = |flags| {
             let mut event = null_mut();
             // SAFETY: HIP writes one handle, which the owner destroys once.
@@ -166,12 +185,13 @@ impl Hip {
             own(ordinal, stream, |stream| hip!(hipStreamDestroy(stream as _)))
         };
         let (start, stop) = (event(sys::hipEventDefault)?, event(sys::hipEventDefault)?);
-        Ok(Self { ordinal, unit, stream, start, stop, link: event(sys::hipEventDisableTiming)? })
+        let links = [event(sys::hipEventDisableTiming)?, event(sys::hipEventDisableTiming)?];
+        Ok(Self { ordinal, unit, stream, start, stop, links })
     }
 
     /// Lets this GPU's kernels touch the memory of `peer`.
     fn reach(&self, peer: i32) -> Result<(), Error> {
-        select(self.ordinal)?;
+        let _selected = self.select()?;
         // SAFETY: HIP checks the number.
         match unsafe { hip!(hipDeviceEnablePeerAccess(peer, 0)) } {
             Err(status) if !status.is(Code::hipErrorPeerAccessAlreadyEnabled) => {
@@ -185,12 +205,15 @@ impl Hip {
         }
     }
 
-    /// Selects this GPU, and gives HIP's name for `stream`.
-    fn enter(&self, stream: Stream) -> Result<sys::hipStream_t, Status> {
-        select(self.ordinal).map(|()| match stream {
+    fn select(&self) -> Result<Selected, Status> {
+        select(self.ordinal)
+    }
+
+    fn raw(&self, stream: Stream) -> sys::hipStream_t {
+        match stream {
             Stream::Own => self.stream.handle as _,
             Stream::Foreign(handle) => handle as _,
-        })
+        }
     }
 
     /// # Safety
@@ -202,10 +225,9 @@ impl Hip {
         length: usize,
         kind: hipMemcpyKind,
     ) -> Result<(), Error> {
+        let _selected = self.select()?;
         // SAFETY: the caller vouches for the ranges, which outlive the wait below.
-        unsafe {
-            hip!(hipMemcpyAsync(to as _, from as _, length, kind, self.enter(Stream::Own)?))?
-        };
+        unsafe { hip!(hipMemcpyAsync(to as _, from as _, length, kind, self.raw(Stream::Own)))? };
         self.synchronize()
     }
 }
@@ -217,7 +239,7 @@ impl Device for Hip {
 
     /// What `hipMalloc` gives is coherent with other GPUs only between kernels.
     fn allocate(&self, bytes: u64, memory: Memory) -> Result<Resource, Error> {
-        select(self.ordinal)?;
+        let _selected = self.select()?;
         let (mut address, length) = (null_mut(), bytes.max(1) as usize);
         // SAFETY: HIP writes one address.
         let outcome = unsafe {
@@ -243,6 +265,7 @@ impl Device for Hip {
     }
 
     fn export(&self, bytes: u64, memory: Memory) -> Result<(Resource, Parcel), Error> {
+        let _selected = self.select()?;
         let (allocation, mut handle) =
             (self.allocate(bytes, memory)?, sys::hipIpcMemHandle_t { reserved: [0; 64] });
         // SAFETY: the address starts a live allocation, and HIP writes one handle.
@@ -253,11 +276,11 @@ impl Device for Hip {
         ))
     }
 
-    fn import(&self, _: u64, parcel: Parcel) -> Result<Resource, Error> {
+    fn import(&self, _: u64, _: Memory, parcel: Parcel) -> Result<Resource, Error> {
         let bytes: [u8; 64] = parcel.bytes.try_into().map_err(|_| Error::foreign_memory())?;
         let (handle, mut address) =
             (sys::hipIpcMemHandle_t { reserved: bytes.map(|byte| byte as c_char) }, null_mut());
-        select(self.ordinal)?;
+        let _selected = self.select()?;
         // SAFETY: HIP checks the handle and writes one address, which the owner closes once.
         unsafe {
             hip!(hipIpcOpenMemHandle(&mut address, handle, IPC_LAZY_PEER_ACCESS))?;
@@ -265,15 +288,15 @@ impl Device for Hip {
         }
     }
 
-    fn allocate_shared_with_host(&self, bytes: u64) -> Result<Resource, Error> {
+    fn host_page(&self) -> Result<Resource, Error> {
         let flags =
             sys::hipHostMallocPortable | sys::hipHostMallocMapped | sys::hipHostMallocCoherent;
         let mut address = null_mut();
-        select(self.ordinal)?;
-        // SAFETY: HIP gives `bytes` of memory, which is then zeroed, and which the owner frees once.
+        let _selected = self.select()?;
+        // SAFETY: HIP gives a page, which is then zeroed, and which the owner frees once.
         unsafe {
-            hip!(hipHostMalloc(&mut address, bytes as usize, flags))?;
-            address.cast::<u8>().write_bytes(0, bytes as usize);
+            hip!(hipHostMalloc(&mut address, HOST_PAGE, flags))?;
+            address.cast::<u8>().write_bytes(0, HOST_PAGE);
             Ok(own(self.ordinal, address, |address| hip!(hipHostFree(address as _))))
         }
     }
@@ -303,23 +326,45 @@ impl Device for Hip {
     }
 
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error> {
+        let _selected = self.select()?;
         // SAFETY: as in `write`.
         unsafe {
-            hip!(hipMemsetAsync(
-                address as _,
-                byte.into(),
-                length as usize,
-                self.enter(Stream::Own)?
-            ))?
+            hip!(hipMemsetAsync(address as _, byte.into(), length as usize, self.raw(Stream::Own)))?
         };
         self.synchronize()
+    }
+
+    /// Streams of another priority than the kernels' have other hardware queues.
+    fn side_stream(&self) -> Result<Resource, Error> {
+        let (_selected, mut greatest, mut stream) = (self.select()?, 0, null_mut());
+        // SAFETY: HIP writes two numbers, and then one handle, which the owner destroys once.
+        unsafe {
+            hip!(hipDeviceGetStreamPriorityRange(&mut 0, &mut greatest))?;
+            hip!(hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, greatest))?;
+            Ok(own(self.ordinal, stream, |stream| hip!(hipStreamDestroy(stream as _))))
+        }
+    }
+
+    unsafe fn store(&self, side: &Resource, address: u64, word: u32) -> Result<(), Error> {
+        let (_selected, kind) = (self.select()?, hipMemcpyKind::hipMemcpyHostToDevice);
+        // SAFETY: the caller vouches for the stream and the address, and `word` outlives the wait.
+        unsafe {
+            hip!(hipMemcpyAsync(
+                address as _,
+                (&raw const word).cast(),
+                4,
+                kind,
+                side.handle as _
+            ))?;
+            Ok(hip!(hipStreamSynchronize(side.handle as _))?)
+        }
     }
 
     fn load(&self, code: &[u8]) -> Result<Resource, Error> {
         // HIP takes no length, and some releases go on reading the image after loading it.
         let (image, entry) = (Box::<[u8]>::from(code), CString::new(ENTRY).unwrap_or_default());
         let (mut module, mut function) = (null_mut(), null_mut());
-        select(self.ordinal)?;
+        let _selected = self.select()?;
         // SAFETY: programs are trusted to be whole, and the image outlives the module.
         unsafe {
             hip!(hipModuleLoadData(&mut module, image.as_ptr().cast())).map_err(|status| {
@@ -338,7 +383,7 @@ impl Device for Hip {
 
     fn occupancy(&self, function: &Resource, threads: u32) -> Result<u32, Error> {
         let mut blocks = 0;
-        select(self.ordinal)?;
+        let _selected = self.select()?;
         // SAFETY: the function is loaded, and declares its own LDS.
         unsafe {
             hip!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
@@ -352,6 +397,7 @@ impl Device for Hip {
     }
 
     unsafe fn launch(&self, grid: Grid, words: &[u64], stream: Stream) -> Result<(), Error> {
+        let _selected = self.select()?;
         let size = size_of_val(words);
         let mut buffer = [
             LAUNCH_BUFFER_POINTER,
@@ -361,7 +407,7 @@ impl Device for Hip {
             LAUNCH_END,
         ]
         .map(|word| word as *mut c_void);
-        let (Grid { function, blocks, threads, .. }, stream) = (grid, self.enter(stream)?);
+        let (Grid { function, blocks, threads, .. }, stream) = (grid, self.raw(stream));
         // SAFETY: the words are the whole argument segment, which HIP copies. The rest is the caller's.
         unsafe {
             Ok(hip!(hipModuleLaunchKernel(
@@ -380,24 +426,17 @@ impl Device for Hip {
         }
     }
 
-    unsafe fn order(&self, earlier: Stream, later: Stream) -> Result<(), Error> {
-        let (earlier, later) = (self.enter(earlier)?, self.enter(later)?);
-        let mut captured = [sys::hipStreamCaptureStatus::hipStreamCaptureStatusNone; 2];
-        // SAFETY: the caller vouches for the streams, and the event is this device's.
-        unsafe {
-            hip!(hipStreamIsCapturing(earlier, &mut captured[0]))?;
-            hip!(hipStreamIsCapturing(later, &mut captured[1]))?;
-            if captured[0] == captured[1] {
-                hip!(hipEventRecord(self.link.handle as _, earlier))?;
-                hip!(hipStreamWaitEvent(later, self.link.handle as _, 0))?;
-            }
-        }
-        Ok(())
+    fn streams(&self) -> Option<&dyn Streams> {
+        Some(self)
+    }
+
+    fn select_for(&self, work: &mut dyn FnMut()) -> Result<(), Error> {
+        Ok(self.select().map(|_selected| work())?)
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Resource, Error> {
-        let (stream, mut graph, mut executable) =
-            (self.enter(Stream::Own)?, null_mut(), null_mut());
+        let _selected = self.select()?;
+        let (stream, mut graph, mut executable) = (self.raw(Stream::Own), null_mut(), null_mut());
         // SAFETY: while the stream captures, nothing runs. The capture ends whatever happens within
         // it, and the owners destroy each graph once.
         unsafe {
@@ -419,20 +458,23 @@ impl Device for Hip {
     }
 
     unsafe fn replay(&self, recording: &Resource) -> Result<(), Error> {
+        let _selected = self.select()?;
         // SAFETY: the graph is live, and the caller vouches for its launches.
-        Ok(unsafe { hip!(hipGraphLaunch(recording.handle as _, self.enter(Stream::Own)?)) }?)
+        Ok(unsafe { hip!(hipGraphLaunch(recording.handle as _, self.raw(Stream::Own))) }?)
     }
 
     fn start_timing(&self) -> Result<(), Error> {
+        let _selected = self.select()?;
         // SAFETY: the event and the stream are this device's.
-        Ok(unsafe { hip!(hipEventRecord(self.start.handle as _, self.enter(Stream::Own)?)) }?)
+        Ok(unsafe { hip!(hipEventRecord(self.start.handle as _, self.raw(Stream::Own))) }?)
     }
 
     fn stop_timing(&self) -> Result<Duration, Error> {
+        let _selected = self.select()?;
         let (start, stop, mut milliseconds) = (self.start.handle as _, self.stop.handle as _, 0.0);
         // SAFETY: as in `start_timing`, and HIP writes one number.
         unsafe {
-            hip!(hipEventRecord(stop, self.enter(Stream::Own)?))?;
+            hip!(hipEventRecord(stop, self.raw(Stream::Own)))?;
             hip!(hipEventSynchronize(stop))?;
             hip!(hipEventElapsedTime(&mut milliseconds, start, stop))?;
         }
@@ -444,7 +486,8 @@ impl Device for Hip {
     }
 
     fn synchronize(&self) -> Result<(), Error> {
+        let _selected = self.select()?;
         // SAFETY: the stream is this device's.
-        Ok(unsafe { hip!(hipStreamSynchronize(self.enter(Stream::Own)?)) }?)
+        Ok(unsafe { hip!(hipStreamSynchronize(self.raw(Stream::Own))) }?)
     }
 }

@@ -2,8 +2,9 @@
 
 use tutti_abi::Number;
 
-use crate::device::{Grid, Stream};
+use crate::device::{Device, Grid, Stream};
 use crate::group::Held;
+use crate::order::Order;
 use crate::pack::{Packed, Pointer};
 use crate::scratch::Lifetime;
 use crate::{Call, Error, Group, Kernel};
@@ -15,17 +16,17 @@ pub(crate) struct Queue {
     pub in_flight: Vec<Held>,
     /// Whether anything was queued since the last wait.
     busy: bool,
-    /// Each rank's latest stream, and the function that it launched last.
-    latest: Vec<(Stream, Option<u64>)>,
+    /// For each rank, with the function that it launched last.
+    orders: Vec<(Order, Option<u64>)>,
     packed: Packed,
 }
 
 impl Queue {
-    pub fn new(ranks: usize) -> Self {
+    pub fn new(ranks: usize, tracks_calls: bool) -> Self {
         Self {
             in_flight: vec![],
             busy: false,
-            latest: vec![(Stream::Own, None); ranks],
+            orders: (0..ranks).map(|_| (Order::new(tracks_calls), None)).collect(),
             packed: Packed::with_room(),
         }
     }
@@ -51,7 +52,8 @@ impl Group {
     ///
     /// # Safety
     /// Each tensor lies whole in memory that this rank's device can reach. That memory, the kernel
-    /// and the group stay until the call has ended. The stream exists, and so does the previous call's.
+    /// and the group stay until the call has ended. The stream exists, and so does the previous call's
+    /// unless the group [tracks calls](crate::Options::tracks_calls).
     pub unsafe fn launch_rank<'a>(
         &mut self,
         kernel: &Kernel,
@@ -64,6 +66,7 @@ impl Group {
         if self.has_failed(local) {
             self.faults()?;
         }
+        self.aborted.check()?;
         let mut packed = std::mem::take(&mut self.queue.packed);
         let grid = self.pack(kernel, local, scalars, tensors, Lifetime::Kernel, &mut packed);
         // SAFETY: the caller vouches for what `pack` cannot check.
@@ -82,25 +85,33 @@ impl Group {
         words: &[u64],
         stream: Stream,
     ) -> Result<(), Error> {
-        let previous = self.continue_on(local, stream, Some(grid.function))?;
+        let grid = self.following(self.queue.orders[local].1, grid);
         // SAFETY: the caller's promise is the same.
-        unsafe { self.devices[local].launch(self.following(previous, grid), words, stream) }
+        unsafe {
+            self.in_order(local, stream, Some(grid.function), |device, early| {
+                device.launch(Grid { overlap: grid.overlap && early, ..grid }, words, stream)
+            })
+        }
     }
 
-    /// Puts `stream` behind the rank's earlier calls, and gives the function of the last of those.
-    pub(crate) fn continue_on(
+    /// Has `queue` put `function` on `stream`, behind the rank's earlier calls.
+    ///
+    /// # Safety
+    /// As for [`Order::then`].
+    pub(crate) unsafe fn in_order(
         &mut self,
         local: usize,
         stream: Stream,
         function: Option<u64>,
-    ) -> Result<Option<u64>, Error> {
-        let (earlier, previous) = self.queue.latest[local];
-        if earlier != stream {
-            // SAFETY: foreign streams come only from `launch_rank`, whose caller vouches for both.
-            unsafe { self.devices[local].order(earlier, stream)? };
+        queue: impl FnOnce(&dyn Device, bool) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (device, (order, latest)) = (&*self.devices[local], &mut self.queue.orders[local]);
+        (*latest, self.queue.busy) = (function, true);
+        match device.streams() {
+            // SAFETY: the caller's promise is the same.
+            Some(driver) => unsafe { order.then(driver, stream, |early| queue(device, early)) },
+            None => queue(device, true),
         }
-        (self.queue.latest[local], self.queue.busy) = ((stream, function), true);
-        Ok(previous)
     }
 
     /// Lets `grid` overlap the `previous` function only where that is safe.
@@ -123,13 +134,25 @@ impl Group {
         }
     }
 
-    /// Waits for every launch on the ranks' own streams, and reports the kernels that failed.
+    /// Waits for every launch on the ranks' own streams, or on any if the group
+    /// [tracks calls](crate::Options::tracks_calls), and reports the kernels that failed.
     pub fn synchronize(&mut self) -> Result<(), Error> {
-        if std::mem::take(&mut self.queue.busy) || !self.queue.in_flight.is_empty() {
-            let outcomes: Vec<_> = self.devices.iter().map(|device| device.synchronize()).collect();
-            self.queue.in_flight.clear();
-            outcomes.into_iter().collect::<Result<(), _>>()?;
-        }
-        self.faults()
+        self.drain().and_then(|()| self.faults())
+    }
+
+    pub(crate) fn drain(&mut self) -> Result<(), Error> {
+        let busy = std::mem::take(&mut self.queue.busy) || !self.queue.in_flight.is_empty();
+        let wait = |device: &dyn Device| match device.streams() {
+            // The caller may have replayed a graph, though the group is not busy.
+            Some(driver) if self.options.tracks_calls => {
+                let _outside = device.leave_capture()?;
+                driver.finish().and(device.synchronize())
+            }
+            _ if busy => device.synchronize(),
+            _ => Ok(()),
+        };
+        let outcome = self.devices.iter().map(|device| wait(&**device)).fold(Ok(()), Result::and);
+        self.queue.in_flight.clear();
+        outcome
     }
 }

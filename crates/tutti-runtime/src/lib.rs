@@ -16,6 +16,7 @@ mod kernel;
 mod launch;
 mod loading;
 mod options;
+mod order;
 mod pack;
 mod recording;
 mod rendezvous;

@@ -41,6 +41,10 @@ pub struct Options {
     /// How many groups may run on a GPU at once. Each keeps its grids within that share, so that all
     /// can be resident together. One by default.
     pub side_by_side: u32,
+    /// Follows each call with an event, and gives each of the caller's graphs two nodes for it. A stream may
+    /// then be destroyed after its call, replays keep their order with other calls, and waiting for the
+    /// group covers them all. A joined group then frees its memory without waiting for any other work.
+    pub tracks_calls: bool,
     /// Has the processes compare their arguments before each call. That is slow, and makes each wait for all.
     pub debug: bool,
     /// For tests on the CPU: runs threads and blocks in a random order drawn from this seed.
@@ -57,6 +61,7 @@ impl Default for Options {
             deadline: Duration::from_secs(10),
             scratch_bytes: 64 << 20,
             side_by_side: 1,
+            tracks_calls: false,
             debug: false,
             shuffle: None,
             wide_waves: false,
@@ -89,7 +94,7 @@ impl DeviceKind {
 pub fn open(kind: DeviceKind, placement: Placement, options: &Options) -> Result<Devices, Error> {
     match kind {
         DeviceKind::Cpu => cpu::open(placement, options),
-        DeviceKind::Cuda => cuda::open(placement),
+        DeviceKind::Cuda => cuda::open(placement, options),
         #[cfg(feature = "hip")]
         DeviceKind::Hip => crate::hip::open(placement),
         #[cfg(not(feature = "hip"))]

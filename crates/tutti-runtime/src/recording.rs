@@ -67,13 +67,16 @@ impl Group {
         self.make_room()?;
         self.queue.in_flight.push(graphs.clone());
         for (local, graph) in graphs.ranks.iter().enumerate() {
-            self.continue_on(local, Stream::Own, None)?;
-            let device = &self.devices[local];
-            if timed && local + 1 == graphs.ranks.len() {
-                device.start_timing()?;
-            }
             // SAFETY: the launches were checked when they were recorded, and all they use is held.
-            unsafe { device.replay(graph)? };
+            // Whoever gave the previous call a stream has vouched for that.
+            unsafe {
+                self.in_order(local, Stream::Own, None, |device, _| {
+                    if timed && local + 1 == graphs.ranks.len() {
+                        device.start_timing()?;
+                    }
+                    device.replay(graph)
+                })?
+            };
         }
         Ok(())
     }

@@ -31,10 +31,9 @@ impl Group {
     /// Makes the group fit for calls again after a kernel has failed. Every process must do so, with
     /// no call left on a stream of its own. Buffers and kernels stay, and recordings are void.
     pub fn reset(&mut self) -> Result<(), Error> {
-        match self.synchronize() {
-            Ok(()) | Err(Error::Faults(_)) => drop(self.agree("reset the group", &[])?),
-            Err(error) => return Err(error),
-        }
+        self.drain()?;
+        self.agree("reset the group", &[])?;
+        let _no_abort = self.aborted.clear();
         self.resets += 1;
         let addresses = self.ranks().filter_map(|rank| self.state.as_ref()?.address(rank));
         for (local, address) in addresses.enumerate() {
@@ -99,6 +98,6 @@ impl Group {
             })
         };
         let faults: Vec<Fault> = self.ranks().enumerate().filter_map(fault).collect();
-        if faults.is_empty() { Ok(()) } else { Err(Error::Faults(faults)) }
+        if faults.is_empty() { self.aborted.check() } else { Err(Error::Faults(faults)) }
     }
 }

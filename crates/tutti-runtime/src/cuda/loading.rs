@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
 use cudarc::driver::sys::{self, CUjit_option};
 use tutti_abi::ENTRY;
@@ -9,13 +10,33 @@ use tutti_abi::ENTRY;
 use super::{Cuda, driver, failed};
 use crate::Error;
 use crate::device::Resource;
+use crate::group::lock;
 
 const LOG_BYTES: usize = 2048;
+
+/// A library, with the log and the options that the driver may write to when it assembles that for another context.
+type Library = (usize, Vec<u8>, Vec<usize>);
+
+/// Those that are no longer used. Unloading waits for all the GPU's work, and so does loading, which therefore does it.
+static UNUSED: Mutex<Vec<Library>> = Mutex::new(vec![]);
+
+struct Used(Library);
+
+impl Drop for Used {
+    fn drop(&mut self) {
+        lock(&UNUSED).push(std::mem::take(&mut self.0));
+    }
+}
 
 impl Cuda {
     /// It loads a library, since threads can assemble those side by side. They take turns at modules,
     /// and the driver's linker gives code with more registers.
     pub(super) fn load_function(&self, code: &[u8]) -> Result<Resource, Error> {
+        let unused = std::mem::take(&mut *lock(&UNUSED));
+        for (library, _log, _options) in unused {
+            // SAFETY: it is unloaded once, and belongs to no one context.
+            unsafe { driver!(self, cuLibraryUnload(library as _)).ok() };
+        }
         let [text, entry] =
             [code, ENTRY.as_bytes()].map(|bytes| CString::new(bytes).unwrap_or_default());
         let (mut library, mut module, mut function) = (null_mut(), null_mut(), null_mut());
@@ -49,17 +70,14 @@ impl Cuda {
             )
         }
         .map_err(|error| explain(error, &log))?;
-        // SAFETY: the owner unloads the library once.
-        let resource =
-            self.own(library as u64, |library| unsafe { sys::cuLibraryUnload(library as _) });
+        let used = Used((library as usize, log, values));
         // SAFETY: the library is live. This loads the function now, and not while a peer spins.
         unsafe {
             driver!(self, cuLibraryGetModule(&mut module, library)).and_then(|()| {
                 driver!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
             })
         }
-        .map_err(|error| explain(error, &log))?;
-        // The driver may assemble the library again for another context, and write to the log then.
-        Ok(Resource { handle: function as u64, owner: Box::new((resource.owner, log, values)) })
+        .map_err(|error| explain(error, &used.0.1))?;
+        Ok(Resource { handle: function as u64, owner: Box::new((used, self.context.clone())) })
     }
 }

@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUmemAllocationHandleType as HandleType, CUresul
 
 use super::{Cuda, driver, failed};
 use crate::Error;
-use crate::device::{Parcel, Resource};
+use crate::device::{Memory, Parcel, Resource};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
@@ -19,7 +19,7 @@ impl Cuda {
         properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         properties.requestedHandleTypes = DESCRIPTOR;
         properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
-        properties.location.id = self.context.cu_device();
+        properties.location.id = self.context.device;
         let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: the driver writes one number.
         unsafe { driver!(self, cuMemGetAllocationGranularity(&mut granule, &properties, least))? };
@@ -29,41 +29,54 @@ impl Cuda {
     /// Takes over the driver's `handle`.
     fn hold(&self, handle: u64) -> Resource {
         // SAFETY: the owner releases the handle once. The memory stays while anyone has it mapped.
-        self.own(handle, |handle| unsafe { sys::cuMemRelease(handle) })
+        self.context.own(handle, |handle| unsafe { sys::cuMemRelease(handle) })
     }
 
-    fn map(&self, memory: &Resource, bytes: u64) -> Result<Resource, Error> {
+    fn map(&self, held: &Resource, bytes: u64, memory: Memory) -> Result<Resource, Error> {
         let ((properties, length), mut address) = (self.properties(bytes)?, 0);
         let flags = sys::CUmemAccess_flags::CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
         let access = sys::CUmemAccessDesc { location: properties.location, flags };
+        // The caller's own kernels may use a tensor, but only Tutti's use what is polled.
+        let (context, lent) =
+            (self.context.clone(), memory != Memory::Polled && !self.tracks_calls);
         // SAFETY: the range is this function's own, and its owners unmap and free it once, in that order.
         unsafe {
             driver!(self, cuMemAddressReserve(&mut address, length, 0, 0, 0))?;
-            let range = self.own(address, move |address| sys::cuMemAddressFree(address, length));
-            driver!(self, cuMemMap(address, length, 0, memory.handle, 0))?;
-            let mapping = self.own(address, move |address| {
+            let range =
+                self.context.own(address, move |address| sys::cuMemAddressFree(address, length));
+            driver!(self, cuMemMap(address, length, 0, held.handle, 0))?;
+            let mapping = self.context.own(address, move |address| {
                 // Unlike freeing, unmapping does not wait for the kernels that use the memory.
-                sys::cuCtxSynchronize();
+                if lent {
+                    sys::cuCtxSynchronize();
+                } else {
+                    context.wait_for_lost_calls();
+                }
                 sys::cuMemUnmap(address, length)
             });
             driver!(self, cuMemSetAccess(address, length, &access, 1)).map_err(|error| {
                 Error::Unavailable(format!(
                     "GPU {} has no peer access to another rank's GPU ({error})",
-                    self.context.ordinal()
+                    self.context.device
                 ))
             })?;
             Ok(Resource { handle: address, owner: Box::new((mapping, range)) })
         }
     }
 
-    pub(super) fn create_shared(&self, bytes: u64) -> Result<(Resource, Parcel), Error> {
+    pub(super) fn create_shared(
+        &self,
+        bytes: u64,
+        memory: Memory,
+    ) -> Result<(Resource, Parcel), Error> {
         let ((properties, length), mut handle, mut descriptor) = (self.properties(bytes)?, 0, -1);
+        let _entered = self.context.enter().map_err(failed("selecting a GPU"))?;
         // SAFETY: the driver writes one handle.
         match unsafe { sys::cuMemCreate(&mut handle, length, &properties, 0) } {
             CUresult::CUDA_ERROR_OUT_OF_MEMORY => return Err(Error::OutOfMemory(bytes)),
             code => code.result().map_err(failed("cuMemCreate"))?,
         }
-        let memory = self.hold(handle);
+        let held = self.hold(handle);
         // SAFETY: the driver writes one new descriptor, which nothing else owns.
         let file = unsafe {
             driver!(
@@ -72,10 +85,15 @@ impl Cuda {
             )?;
             OwnedFd::from_raw_fd(descriptor)
         };
-        Ok((self.map(&memory, bytes)?, Parcel { bytes: vec![], file: Some(file) }))
+        Ok((self.map(&held, bytes, memory)?, Parcel { bytes: vec![], file: Some(file) }))
     }
 
-    pub(super) fn open_shared(&self, bytes: u64, parcel: Parcel) -> Result<Resource, Error> {
+    pub(super) fn open_shared(
+        &self,
+        bytes: u64,
+        memory: Memory,
+        parcel: Parcel,
+    ) -> Result<Resource, Error> {
         let (file, mut handle) = (parcel.file.ok_or_else(Error::foreign_memory)?, 0);
         // SAFETY: the driver checks the descriptor, and writes one handle.
         unsafe {
@@ -84,6 +102,6 @@ impl Cuda {
                 cuMemImportFromShareableHandle(&mut handle, file.as_raw_fd() as _, DESCRIPTOR)
             )?
         };
-        self.map(&self.hold(handle), bytes)
+        self.map(&self.hold(handle), bytes, memory)
     }
 }

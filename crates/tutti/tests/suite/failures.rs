@@ -13,6 +13,7 @@ use crate::numbers::Tensor;
 pub fn register(suite: &mut Suite) {
     suite.on_each_device("failures::a_deadline_names_the_absent_rank", deadline);
     suite.on_each_device("failures::a_barrier_times_out_after_a_peer_fails", failed_peer);
+    suite.on_each_device("failures::an_abort_ends_a_wait_on_the_own_stream", aborted);
     suite.on_each_device("failures::the_command_reports_a_timeout", reported_timeout);
     suite.on_each_device("failures::bad_arguments_are_refused", bad_arguments);
 }
@@ -57,6 +58,29 @@ fn deadline(device: Device) {
     let (mut ranks, x) = (device.ranks(2), Tensor::random("bf16", 2, &[100], 0));
     let kernel = ranks.load("one_shot", "");
     guarded_call(&mut ranks, &kernel, &x, 0).assert_equals(&x.summed(), "a new group");
+}
+
+fn aborted(device: Device) {
+    let mut ranks = device.ranks(2);
+    let (kernel, out) =
+        (ranks.load(ABSENT, "--set blocks=2 --no-check"), ranks.group.allocate(40_000, 0).unwrap());
+    let [sound, broken] =
+        [2, 1].map(|absent| ranks.call(&[("N", 10_000), ("absent", absent)], [out.view(0)]));
+    let (aborter, group) = (ranks.group.aborter().unwrap(), &mut ranks.group);
+    (0..3).for_each(|_| group.launch(&kernel, &broken).unwrap());
+    let waited = std::thread::scope(|scope| {
+        scope.spawn(|| aborter.abort().unwrap());
+        group.synchronize()
+    });
+    // A kernel that had waited out its deadline would be reported instead.
+    for outcome in [waited, group.launch(&kernel, &sound)] {
+        assert_eq!(outcome.unwrap_err().to_string(), "the group has been aborted");
+    }
+    group.reset().unwrap();
+    group.launch(&kernel, &sound).unwrap();
+    let mut last = [0; 4];
+    group.read(&out, 1, 39_996, &mut last).unwrap();
+    assert_eq!(i32::from_le_bytes(last), 1);
 }
 
 const WRONG_PEER: &str = "

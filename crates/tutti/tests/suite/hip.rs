@@ -12,13 +12,14 @@ use crate::harness::{Folder, Output, Suite, compile};
 const STAND_IN: &str = include_str!("../fixtures/hip_stand_in.c");
 
 pub fn register(suite: &mut Suite) {
-    let tests: [(&str, fn()); 6] = [
+    let tests: [(&str, fn()); 7] = [
         ("a_run_makes_these_calls", sequence),
         ("only_coherent_memory_reaches_peers", memory),
         ("timing_replays_graphs", graphs),
         ("each_failure_is_reported_and_leaks_nothing", failures),
         ("machines_that_cannot_serve_say_why", refusals),
         ("processes_share_memory_and_streams_are_ordered", joined),
+        ("tracked_calls_keep_their_order_and_abort_passes_them", tracked),
     ];
     for (name, test) in tests {
         suite.test_if(cfg!(feature = "hip"), "no HIP", &format!("stand_in::{name}"), test);
@@ -232,12 +233,38 @@ fn joined() {
     );
 }
 
-/// Two ranks join, and each calls on the default stream and then on its own.
+fn tracked() {
+    let mut join = crate::harness::child("hip::join");
+    let calls = calls(&StandIn::new().run(join.env("TRACKS_CALLS", "1"), "CAPTURED=1"));
+    let order = [
+        "hipGraphAddEventWaitNode gpu1 1",
+        "hipGraphAddEventRecordNode gpu1 2",
+        "hipStreamUpdateCaptureDependencies gpu1 1",
+        "hipModuleLaunchKernel gpu1",
+        "hipGraphAddDependencies gpu1 3 to 2",
+        "hipStreamUpdateCaptureDependencies gpu1 3",
+        "hipModuleLaunchKernel gpu1",
+        "hipGraphAddDependencies gpu1 4 to 2",
+        "hipGraphRemoveDependencies gpu1 3 to 2",
+        "hipStreamWaitEvent gpu1",
+        "hipModuleLaunchKernel gpu1",
+        "hipEventRecord gpu1",
+        "hipEventSynchronize gpu1",
+        "hipMemcpyAsync gpu1 urgently",
+    ];
+    assert_in_order(&calls, &order);
+}
+
+/// Two ranks join, and each calls twice on the default stream and then on its own. GPU 0 stays current.
 pub fn join() {
     let (id, programs) =
         (UniqueId::random().unwrap(), compile("one_shot", "--target gfx942 --world 2"));
+    let mut options = Options::default();
+    options.tracks_calls = std::env::var_os("TRACKS_CALLS").is_some();
+    let current = || DeviceKind::Hip.current().unwrap();
     let member = |rank: u32, program: &Program| {
-        let mut group = Group::join(DeviceKind::Hip, rank, &id, rank, 2, Options::default())?;
+        let mut group = Group::join(DeviceKind::Hip, rank, &id, rank, 2, options.clone())?;
+        assert_eq!([current(), group.on_device(rank, current)?, current()], [0, rank, 0]);
         let (kernel, buffers) =
             (group.load(program)?, [group.allocate(16, 0)?, group.allocate_local(16, 0)?]);
         let tensors = buffers.each_ref().map(|buffer| Pointer {
@@ -245,7 +272,7 @@ pub fn join() {
             strides: None,
             peers: None,
         });
-        for stream in [Stream::Foreign(0), Stream::Own] {
+        for stream in [Stream::Foreign(0), Stream::Foreign(0), Stream::Own] {
             // SAFETY: the buffers hold eight elements each, and outlive the wait below.
             unsafe {
                 group.launch_rank(
@@ -256,8 +283,14 @@ pub fn join() {
                     stream,
                 )?
             };
+            assert_eq!(current(), 0);
         }
-        group.synchronize()
+        group.synchronize()?;
+        group.agree("end", &[])?;
+        group.aborter()?.abort()?;
+        drop((kernel, buffers, group));
+        assert_eq!(current(), 0);
+        Ok::<_, tutti_runtime::Error>(())
     };
     std::thread::scope(|scope| {
         for rank in 0..2 {
