@@ -5,6 +5,8 @@ use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
     println!("cargo:rerun-if-env-changed=TUTTI_NCCL_KERNELS");
+    // Its threads outlive a `dlclose`.
+    println!("cargo:rustc-cdylib-link-arg=-Wl,-z,nodelete");
     let mut entries = vec![];
     if let Some(folder) = env::var_os("TUTTI_NCCL_KERNELS").map(PathBuf::from) {
         println!("cargo:rerun-if-changed={}", folder.display());

@@ -24,6 +24,8 @@ const DTYPES: [(&str, u32); 12] = [
     ("i64", 2),
     ("u64", 2),
 ];
+/// The averages of signed integers, which NCCL rounds otherwise than the language does.
+const AVERAGES: &str = "crates/tutti-nccl/kernels/averages.tutti";
 const TUNED_WORLDS: [u32; 3] = [2, 4, 8];
 
 #[derive(Args)]
@@ -65,10 +67,12 @@ fn bundles(world: u32) -> Vec<String> {
                 general(vector)
             };
             all.push(format!("{kernel} --dtype {dtype}{choices}"));
-            all.push(format!(
-                "{kernel} --dtype {dtype} --set op=prod,max,min,avg{}",
-                general(vector)
-            ));
+            let (mut ops, choices) = ("prod,max,min,avg", general(vector));
+            if dtype.starts_with('i') {
+                ops = "prod,max,min";
+                all.push(format!("{AVERAGES} -k {kernel}_average --dtype {dtype}{choices}"));
+            }
+            all.push(format!("{kernel} --dtype {dtype} --set op={ops}{choices}"));
         }
     }
     all
@@ -78,6 +82,7 @@ impl Nccl {
     /// Compiles with the command `tutti`, and gives the folder of archives.
     pub fn archives(&self, tutti: &Path) -> Result<PathBuf> {
         let archives = shell::fresh("nccl/archives")?;
+        let tuning = self.tuning.as_ref().map(std::path::absolute).transpose()?;
         for (target, world) in self
             .target
             .iter()
@@ -88,11 +93,11 @@ impl Nccl {
             for (number, arguments) in bundles(*world).iter().enumerate() {
                 let mut compile = Command::new(tutti);
                 compile
+                    .current_dir(shell::root())
                     .arg("compile")
                     .args(format!("{arguments} --target {target} --world {world}").split(' '));
-                compile.args(
-                    self.tuning.iter().flat_map(|table| ["--tuning".as_ref(), table.as_path()]),
-                );
+                compile
+                    .args(tuning.iter().flat_map(|table| ["--tuning".as_ref(), table.as_path()]));
                 let output = compile.arg("-o").arg(folder.join(number.to_string())).output()?;
                 ensure!(
                     output.status.success(),

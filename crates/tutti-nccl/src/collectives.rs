@@ -4,11 +4,12 @@ use std::ffi::c_int;
 
 use tutti_abi::DType;
 
-use crate::communicator::{find, lock};
-use crate::groups::perform;
+use crate::groups::{launch, member};
+use crate::launches::Launch;
 use crate::ranks::Call;
 use crate::real::forward;
-use crate::status::{Outcome, argument, log, report, usage};
+use crate::registry::find;
+use crate::status::{Outcome, argument, log, usage};
 
 /// In the order of `ncclDataType_t`.
 const DTYPES: [DType; 12] = {
@@ -17,6 +18,15 @@ const DTYPES: [DType; 12] = {
 };
 /// In the order of `ncclRedOp_t`. Those that a caller has made come after.
 const OPS: [&str; 5] = ["sum", "prod", "max", "min", "avg"];
+
+/// The kernel of `kernels/averages.tutti` that stands for a library kernel's average of signed integers.
+fn toward_zero(kernel: &str) -> &'static str {
+    match kernel {
+        "all_reduce" => "all_reduce_average",
+        "reduce_scatter" => "reduce_scatter_average",
+        _ => "reduce_average",
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Request {
@@ -71,6 +81,9 @@ impl Request {
             kernel = "all_gather";
         }
         let (key, length) = match self.op.filter(|_| world > 1) {
+            Some(_) if *op == "avg" && matches!(dtype, DType::I8 | DType::I32 | DType::I64) => {
+                ((toward_zero(kernel), dtype, OPS[0]), self.count as u64)
+            }
             Some(_) => ((kernel, dtype, *op), self.count as u64),
             None => ((kernel, DType::U8, OPS[0]), part),
         };
@@ -81,21 +94,21 @@ impl Request {
     }
 
     /// All that decides who serves it is the same on every rank.
-    fn serve(self, handle: usize, theirs: impl FnOnce() -> Outcome) -> c_int {
-        report(|| {
-            let Some(comm) = find(handle)?.filter(|comm| comm.ranks.is_some()) else {
+    fn serve(self, handle: usize, theirs: impl FnOnce() -> Outcome + Send + 'static) -> c_int {
+        member(|| {
+            let Some(comm) = find(handle)? else { return theirs() };
+            let (service, place) = (comm.usable()?, comm.place);
+            if service.side.is_none() {
                 return theirs();
-            };
-            match self.call(comm.rank, comm.world)? {
+            }
+            match self.call(place.rank, place.world)? {
                 Some((_, 0)) => Ok(()),
-                Some((call, bytes)) if bytes <= comm.threshold || comm.alone.is_some() => {
-                    perform(handle, move || {
-                        // SAFETY: NCCL asks the same of buffers and streams. In place, a thread stores
-                        // only elements that it has itself loaded.
-                        comm.ranks.iter().try_for_each(|ranks| unsafe { lock(ranks).launch(call) })
-                    })
+                Some((call, bytes)) if bytes <= service.threshold || service.alone.is_some() => {
+                    // SAFETY: NCCL asks the same of buffers and streams. In place, a thread stores
+                    // only elements that it has itself loaded.
+                    launch(unsafe { Launch::new(comm, call) }, theirs)
                 }
-                _ => match &comm.alone {
+                _ => match &service.alone {
                     Some(alone) => Err(usage(format!(
                         "dtype {} or operator {} needs the real NCCL, and {alone}",
                         self.dtype,
@@ -104,7 +117,7 @@ impl Request {
                     None => {
                         log!(
                             "rank {} leaves {} of {} elements to the real NCCL",
-                            comm.rank,
+                            place.rank,
                             self.kernel,
                             self.count
                         );
@@ -121,7 +134,7 @@ macro_rules! collectives {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(send: u64, receive: u64, count: usize, dtype: c_int, $($op: c_int,)? $($root: c_int,)? comm: usize, stream: usize) -> c_int {
             let (op, root) = (None$(.or(Some($op)))?, None$(.or(Some($root)))?);
-            Request { kernel: $kernel, send, receive, count, dtype, op, root, stream }.serve(comm, || {
+            Request { kernel: $kernel, send, receive, count, dtype, op, root, stream }.serve(comm, move || {
                 // SAFETY: the arguments are passed on as they came, and the handle is the real library's.
                 unsafe { forward!($name(send, receive, count, dtype, $($op,)? $($root,)? comm, stream)) }
             })

@@ -1,145 +1,257 @@
-//! The communicators of this process, by their handles.
+//! One rank's communicator: who serves it, and what state it is in.
 
-use std::collections::BTreeMap;
-use std::ffi::c_int;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::time::Duration;
 
-use tutti_runtime::Aborter;
+use tutti_runtime::{Aborter, UniqueId};
 
 use crate::ranks::Ranks;
-use crate::real::{self, forward};
-use crate::status::{Failure, Outcome, argument, given, report};
+use crate::real::forward;
+use crate::status::{
+    Failure, IN_PROGRESS, Outcome, SUCCESS, announce, argument, guarded, in_progress, usage,
+};
 
-pub struct Communicator {
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub ordinal: u32,
     pub rank: u32,
     pub world: u32,
-    pub ordinal: u32,
+}
+
+pub struct Communicator {
+    /// The real library's if that has made one. Others are odd, as no real one is.
+    pub handle: usize,
+    pub place: Place,
+    /// Whether calls that wait for other ranks do so before they return.
+    pub blocking: bool,
+    /// It is there once the communicator is made.
+    pub service: OnceLock<Service>,
+    state: Mutex<State>,
+    /// Whether it has been destroyed or aborted. See [`Communicator::unless_ended`].
+    ended: Mutex<bool>,
+}
+
+/// Who serves the calls.
+pub struct Service {
     /// Absent if every call goes to the real library.
-    pub ranks: Option<Mutex<Ranks>>,
-    /// Ends its waits, even while a call holds them.
-    pub abort: Option<Aborter>,
-    /// If the real library has no part in it, why. The handle is then not that library's.
+    pub side: Option<Side>,
+    /// If the real library has no part in it, why.
     pub alone: Option<String>,
     /// See [`threshold`](crate::settings::threshold).
     pub threshold: u64,
 }
 
-struct Registry {
-    live: BTreeMap<usize, Arc<Communicator>>,
-    made: usize,
+/// Tutti's side.
+pub struct Side {
+    /// The same for all its ranks.
+    pub id: UniqueId,
+    pub ranks: Mutex<Ranks>,
+    /// Ends its waits, even while a call holds them.
+    pub aborter: Aborter,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry { live: BTreeMap::new(), made: 0 });
+/// Why a communicator takes no more collectives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    Revoked,
+    Shrunk,
+}
+
+impl Stop {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Revoked => "the communicator has been revoked",
+            Self::Shrunk => "the communicator has been shrunk with NCCL_SHRINK_ABORT",
+        }
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// How many threads are at work on calls that have returned `ncclInProgress`.
+    pending: u32,
+    /// That of such a call, or of a kernel. It stays.
+    failure: Option<Failure>,
+    /// Whether the caller has been given it.
+    told: bool,
+    stop: Option<Stop>,
+}
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Gives the handle: the `real` one, or else a new one. Those are odd, as no real one is.
-pub fn enrol(communicator: Communicator, real: Option<usize>) -> usize {
-    let mut registry = lock(&REGISTRY);
-    registry.made += 1;
-    let handle = real.unwrap_or(2 * registry.made + 1);
-    registry.live.insert(handle, communicator.into());
-    handle
-}
-
-/// `None` is for a handle that the real library has made without us.
-pub fn find(handle: usize) -> Outcome<Option<Arc<Communicator>>> {
-    let found = lock(&REGISTRY).live.get(&handle).cloned();
-    let foreign = handle != 0 && handle.is_multiple_of(2) && real::library().is_some();
-    if found.is_some() || foreign {
-        Ok(found)
-    } else {
-        Err(argument(format!("{handle:#x} is no communicator")))
+impl State {
+    fn fail(&mut self, failure: Failure) {
+        announce(&failure);
+        self.failure.get_or_insert(failure);
     }
-}
 
-fn has_real(found: &Option<Arc<Communicator>>) -> bool {
-    found.as_ref().is_none_or(|comm| comm.alone.is_none())
-}
+    fn tell(&mut self) -> Outcome {
+        self.told = self.failure.is_some();
+        self.failure.clone().map_or(Ok(()), Err)
+    }
 
-macro_rules! properties {
-    ($($name:ident: $field:ident),*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name(comm: usize, value: Option<&mut u32>) -> c_int {
-            report(|| {
-                let value = given(value, stringify!($field))?;
-                match find(comm)? {
-                    Some(comm) => *value = comm.$field,
-                    // SAFETY: the handle is the real library's, and it writes one number.
-                    None => unsafe { forward!($name(comm, &raw mut *value)) }?,
-                }
-                Ok(())
-            })
+    fn check_idle(&self) -> Outcome {
+        match self.pending {
+            0 => Ok(()),
+            _ => Err(argument(
+                "the communicator has a call in progress; poll ncclCommGetAsyncError until it has ended",
+            )),
         }
-    )*};
-}
-properties!(ncclCommCount: world, ncclCommUserRank: rank, ncclCommCuDevice: ordinal);
-
-/// Tutti's side, unless a call is using it. That call meets any failure itself.
-fn idle(found: &Option<Arc<Communicator>>) -> Option<MutexGuard<'_, Ranks>> {
-    match found.as_ref()?.ranks.as_ref()?.try_lock() {
-        Ok(ranks) => Some(ranks),
-        Err(TryLockError::Poisoned(ranks)) => Some(ranks.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ncclCommGetAsyncError(comm: usize, error: Option<&mut c_int>) -> c_int {
-    report(|| {
-        let (error, found) = (given(error, "asyncError")?, find(comm)?);
-        *error = report(|| {
-            idle(&found).map_or(Ok(()), |ranks| ranks.group.faults()).map_err(Failure::from)
+impl Communicator {
+    pub fn new(handle: usize, place: Place, blocking: bool) -> Self {
+        let (service, state, ended) = Default::default();
+        Self { handle, place, blocking, service, state, ended }
+    }
+
+    pub fn side(&self) -> Option<&Side> {
+        self.service.get()?.side.as_ref()
+    }
+
+    pub fn alone(&self) -> Option<&str> {
+        self.service.get()?.alone.as_deref()
+    }
+
+    /// Whether the real library has a communicator with this handle, though perhaps one that it has refused.
+    pub fn has_real_handle(&self) -> bool {
+        self.handle.is_multiple_of(2)
+    }
+
+    /// Whether the real library has a part in it.
+    pub fn has_real(&self) -> bool {
+        self.has_real_handle() && self.alone().is_none()
+    }
+
+    /// The state, with any kernel's failure so far. A call that is using the ranks meets that itself.
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = lock(&self.state);
+        let side = self.side().filter(|_| state.failure.is_none() && state.stop.is_none());
+        let ranks = side.and_then(|side| match side.ranks.try_lock() {
+            Ok(ranks) => Some(ranks),
+            Err(TryLockError::Poisoned(ranks)) => Some(ranks.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         });
-        if *error == 0 && has_real(&found) {
+        if let Some(Err(error)) = ranks.map(|ranks| ranks.group.faults()) {
+            state.fail(error.into());
+        }
+        state
+    }
+
+    /// Prints a kernel's failure, if that is news.
+    pub fn look(&self) {
+        drop(self.state());
+    }
+
+    /// What `ncclCommGetAsyncError` says of Tutti's side.
+    pub fn progress(&self) -> Outcome {
+        let mut state = self.state();
+        if state.pending > 0 { Err(in_progress()) } else { state.tell() }
+    }
+
+    /// The failure, unless the caller has been given it.
+    pub fn untold(&self) -> Outcome {
+        let mut state = self.state();
+        if state.told { Ok(()) } else { state.tell() }
+    }
+
+    pub fn check_idle(&self) -> Outcome {
+        lock(&self.state).check_idle()
+    }
+
+    /// For calls that manage it, which may follow a kernel's failure.
+    pub fn managed(&self) -> Outcome<&Service> {
+        let mut state = lock(&self.state);
+        state.check_idle()?;
+        self.service.get().ok_or_else(|| {
+            state.tell().err().unwrap_or_else(|| argument("the communicator is not yet made"))
+        })
+    }
+
+    /// For calls that move data.
+    pub fn usable(&self) -> Outcome<&Service> {
+        let mut state = self.state();
+        state.check_idle()?;
+        state.tell()?;
+        state.stop.map_or(Ok(()), |stop| Err(usage(stop.reason())))?;
+        self.service.get().ok_or_else(|| argument("the communicator is not yet made"))
+    }
+
+    pub fn stopped(&self) -> Option<Stop> {
+        lock(&self.state).stop
+    }
+
+    /// Ends its kernels, and leaves its group. That is no failure, and it settles any that a kernel has had.
+    pub fn stop(&self, stop: Stop) -> Outcome {
+        let mut state = self.state();
+        if state.stop != Some(Stop::Revoked) {
+            state.stop = Some(stop);
+        }
+        let Some(side) = self.side() else { return Ok(()) };
+        state.failure = None;
+        drop(state);
+        Ok(side.aborter.abort()?)
+    }
+
+    /// Waits for its own kernels, and for no others. Their failure is left in the state.
+    pub fn flush(&self) -> Outcome {
+        let Some(side) = self.side() else { return Ok(()) };
+        let outcome = lock(&side.ranks).group.synchronize();
+        let state = self.state();
+        if state.failure.is_some() || state.stop.is_some() { Ok(()) } else { Ok(outcome?) }
+    }
+
+    /// Does `work`, on another thread if the communicator does not block.
+    pub fn perform(self: &Arc<Self>, work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+        if self.blocking {
+            return work();
+        }
+        lock(&self.state).pending += 1;
+        let comm = self.clone();
+        std::thread::spawn(move || {
+            let outcome = guarded(work);
+            let (ended, mut state) = (*lock(&comm.ended), lock(&comm.state));
+            match outcome {
+                Err(failure) if !ended && state.failure.is_none() => state.fail(failure),
+                _ => {}
+            }
+            state.pending -= 1;
+        });
+        Err(in_progress())
+    }
+
+    /// For `work` that uses the real handle or the caller's memory, which go when the communicator ends.
+    /// If it does not block, then neither does `work`, and the end waits for that.
+    pub fn unless_ended<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+        let ended = lock(&self.ended);
+        if *ended {
+            return Err(argument("the communicator has been aborted or destroyed"));
+        }
+        let _held = (!self.blocking).then_some(ended);
+        work()
+    }
+
+    pub fn end(&self) {
+        *lock(&self.ended) = true;
+    }
+
+    /// Waits for the real library's call that has given `outcome`. Some give success while they are still at work.
+    pub fn finish(&self, mut outcome: Outcome) -> Outcome {
+        if outcome.is_ok() && !self.blocking {
+            outcome = Err(in_progress());
+        }
+        while matches!(outcome, Err(Failure(IN_PROGRESS, _))) {
+            let mut code = SUCCESS;
+            std::thread::sleep(Duration::from_millis(1));
             // SAFETY: the handle is the real library's, and it writes one number.
-            unsafe { forward!(ncclCommGetAsyncError(comm, &raw mut *error)) }
-        } else {
-            Ok(())
+            self.unless_ended(|| unsafe {
+                forward!(ncclCommGetAsyncError(self.handle, &raw mut code))
+            })?;
+            outcome = if code == SUCCESS { Ok(()) } else { Err(Failure(code, String::new())) };
         }
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ncclCommFinalize(comm: usize) -> c_int {
-    report(|| {
-        if comm != 0 && has_real(&find(comm)?) {
-            // SAFETY: the handle is the real library's.
-            unsafe { forward!(ncclCommFinalize(comm)) }
-        } else {
-            Ok(())
-        }
-    })
-}
-
-/// Forgets the communicator. Freeing its memory then waits for the GPU, so with `abort` its kernels
-/// are ended first, and so are the real library's by `theirs`.
-fn end(comm: usize, abort: bool, theirs: impl FnOnce() -> Outcome) -> c_int {
-    report(|| {
-        if comm == 0 {
-            return Ok(());
-        }
-        let found = find(comm)?;
-        lock(&REGISTRY).live.remove(&comm);
-        let aborted = found
-            .as_ref()
-            .and_then(|comm| comm.abort.as_ref())
-            .filter(|_| abort)
-            .map_or(Ok(()), |abort| abort.abort());
-        if has_real(&found) { theirs() } else { Ok(()) }.and(aborted.map_err(Failure::from))
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ncclCommDestroy(comm: usize) -> c_int {
-    // SAFETY: the handle is the real library's.
-    end(comm, false, || unsafe { forward!(ncclCommDestroy(comm)) })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ncclCommAbort(comm: usize) -> c_int {
-    // SAFETY: the handle is the real library's.
-    end(comm, true, || unsafe { forward!(ncclCommAbort(comm)) })
+        outcome
+    }
 }

@@ -2,16 +2,18 @@
 
 use std::ffi::c_int;
 
-use crate::communicator::find;
+use crate::groups::member;
 use crate::real::{self, forward};
+use crate::registry::find;
 use crate::status::{report, usage};
 
+/// `$check` says whether the communicator is fit for them.
 macro_rules! forwarded {
-    ($($name:ident($($before:ident)* $([$comm:ident] $($after:ident)*)?))*) => {$(
+    ($report:ident, $check:ident: $($name:ident($($before:ident)* $([$comm:ident] $($after:ident)*)?))*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($before: usize,)* $($comm: usize, $($after: usize),*)?) -> c_int {
-            report(|| {
-                $(if let Some(alone) = find($comm)?.as_ref().and_then(|comm| comm.alone.as_ref()) {
+            $report(|| {
+                $(if let Some(comm) = find($comm)? && let Some(alone) = &comm.$check()?.alone {
                     return Err(usage(format!("{} needs the real NCCL, and {alone}", stringify!($name))));
                 })?
                 // SAFETY: the caller's arguments suit the real function, and any handle is that library's.
@@ -22,6 +24,7 @@ macro_rules! forwarded {
 }
 
 forwarded! {
+    member, usable:
     ncclSend(a b c d [comm] e)
     ncclRecv(a b c d [comm] e)
     ncclGather(a b c d e [comm] f)
@@ -37,12 +40,13 @@ forwarded! {
     ncclAlltoAllConfig(a b c d [comm] e f)
     ncclGatherConfig(a b c d e [comm] f g)
     ncclScatterConfig(a b c d e [comm] f g)
+}
+
+forwarded! {
+    report, managed:
     ncclRedOpCreatePreMulSum(a b c d [comm])
     ncclRedOpDestroy(a [comm])
-    ncclCommShrink([comm] a b c d e)
-    ncclCommGrow([comm] a b c d e)
     ncclCommGetUniqueId([comm] a)
-    ncclCommRevoke([comm] a)
     ncclCommSuspend([comm] a)
     ncclCommResume([comm])
     ncclCommMemStats([comm] a b)
@@ -54,7 +58,6 @@ forwarded! {
     ncclDevCommDestroy([comm] a)
     ncclMemAlloc(a b)
     ncclMemFree(a)
-    ncclGroupSimulateEnd(a)
 }
 
 /// The release whose interface this library has, as NCCL numbers them.
@@ -81,7 +84,7 @@ unsafe extern "C" fn ncclCommRegister(
     report(|| {
         let handle = crate::status::given(handle, "handle")?;
         *handle = buffer;
-        if find(comm)?.is_some_and(|comm| comm.alone.is_some()) {
+        if find(comm)?.is_some_and(|comm| !comm.has_real()) {
             Ok(())
         } else {
             // SAFETY: as for the functions above.
@@ -93,7 +96,7 @@ unsafe extern "C" fn ncclCommRegister(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ncclCommDeregister(comm: usize, handle: usize) -> c_int {
     report(|| {
-        if find(comm)?.is_some_and(|comm| comm.alone.is_some()) {
+        if find(comm)?.is_some_and(|comm| !comm.has_real()) {
             Ok(())
         } else {
             // SAFETY: as for the functions above.

@@ -39,13 +39,6 @@ pub fn programs(group: &Group) -> Outcome<Vec<Program>> {
     let archive = targets
         .iter()
         .find_map(|target| ARCHIVES.iter().find(|(name, _)| *name == format!("{target}-{world}")));
-    let Some((_, archive)) = archive else {
-        let names: Vec<&str> = ARCHIVES.iter().map(|(name, _)| *name).collect();
-        return Err(usage(format!(
-            "this library has no kernels for {world} ranks of {}, but for {names:?}; `cargo xtask nccl` builds others",
-            targets[0]
-        )));
-    };
     let table = std::env::var_os("TUTTI_NCCL_TUNING")
         .map(|path| Table::read(path.as_ref()))
         .transpose()
@@ -58,8 +51,16 @@ pub fn programs(group: &Group) -> Outcome<Vec<Program>> {
             Bundle::read(&directory).map_err(usage)?.runnable(targets, world).into_iter().cloned(),
         );
     }
+    if archive.is_none() && programs.is_empty() {
+        let names: Vec<&str> = ARCHIVES.iter().map(|(name, _)| *name).collect();
+        return Err(usage(format!(
+            "this library has no kernels for {world} ranks of {}, but for {names:?}; `cargo xtask nccl` builds others",
+            targets[0]
+        )));
+    }
+    let embedded = archive.map_or(Ok(vec![]), |(_, archive)| unpack(archive));
     let mut tuned = false;
-    for bundle in unpack(archive)
+    for bundle in embedded
         .map_err(|error| Failure(SYSTEM, format!("the embedded kernels are damaged: {error}")))?
     {
         for mut program in bundle.programs {

@@ -5,12 +5,17 @@
 
 mod collectives;
 mod communicator;
+mod config;
 mod forwarded;
 mod groups;
 mod init;
 mod kernels;
+mod launches;
+mod management;
+mod parts;
 mod ranks;
 mod real;
+mod registry;
 mod settings;
 mod start;
 mod status;

@@ -11,6 +11,7 @@ use crate::settings;
 use crate::status::{Outcome, log, usage};
 
 pub struct Ranks {
+    /// It is dropped first, and waits for the calls that use the kernels.
     pub group: Group,
     kind: DeviceKind,
     rank: u32,
@@ -51,7 +52,31 @@ impl Ranks {
         Ok(Self { group, kind, rank, programs, loaded: HashMap::new() })
     }
 
-    /// The first call of each kernel loads it, for which the ranks wait for each other.
+    pub fn has_loaded(&self, key: Key) -> bool {
+        self.loaded.contains_key(&key)
+    }
+
+    /// The ranks wait for each other here.
+    pub fn load(&mut self, key: Key) -> Outcome {
+        self.group.faults()?;
+        let program = self.programs.iter().find(|program| kernels::is(program, key));
+        let program =
+            program.ok_or_else(|| usage(format!("this library has no kernel for {key:?}")))?;
+        let kernel = self.group.load(program)?;
+        self.group.reserve(&kernel)?;
+        // SAFETY: the caller of `launch` vouches for each call's overlap.
+        self.loaded.insert(key, unsafe { kernel.allowing_overlap() });
+        Ok(())
+    }
+
+    /// Whether they may also wait for each other in a launch, to compare arguments or to allocate.
+    pub fn meets_to_launch(&self, key: Key) -> bool {
+        let mut variants =
+            self.loaded.get(&key).into_iter().flat_map(|kernel| &kernel.program().variants);
+        self.group.options().debug || variants.any(|variant| !variant.scratch.is_empty())
+    }
+
+    /// The first call of each kernel loads it.
     ///
     /// # Safety
     /// As for [`Group::launch_rank`]. If the tensors overlap, each element of one lies on the same
@@ -60,19 +85,9 @@ impl Ranks {
         &mut self,
         Call { key, length, root, addresses, stream }: Call,
     ) -> Outcome {
-        let kernel = match self.loaded.entry(key) {
-            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
-            std::collections::hash_map::Entry::Vacant(entry) => {
-                self.group.faults()?;
-                let program = self.programs.iter().find(|program| kernels::is(program, key));
-                let kernel =
-                    self.group.load(program.ok_or_else(|| {
-                        usage(format!("this library has no kernel for {key:?}"))
-                    })?)?;
-                self.group.reserve(&kernel)?;
-                // SAFETY: the caller vouches for each call's overlap.
-                entry.insert(unsafe { kernel.allowing_overlap() })
-            }
+        let kernel = match self.loaded.get(&key) {
+            Some(kernel) => kernel,
+            None => self.load(key).map(|()| &self.loaded[&key])?,
         };
         let scalars = kernel.program().signature.scalars.iter();
         let scalars = scalars.map(|scalar| {
@@ -85,7 +100,11 @@ impl Ranks {
             self.group.launch_rank(kernel, self.rank, scalars, pointers, Stream::Foreign(stream))?
         };
         log!("rank {} ran Tutti's {} on {length} elements of {}", self.rank, key.0, key.1);
-        // The CPU has no stream on which the caller could wait.
+        Ok(())
+    }
+
+    /// Waits for the launches on the CPU, which has no stream on which the caller could.
+    pub fn settle(&mut self) -> Outcome {
         Ok(if self.kind == DeviceKind::Cpu { self.group.synchronize() } else { Ok(()) }?)
     }
 }

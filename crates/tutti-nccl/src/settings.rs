@@ -30,8 +30,18 @@ pub fn threshold() -> Outcome<u64> {
     Ok(parsed("TUTTI_NCCL_MAX_BYTES", "a number of bytes")?.unwrap_or(8 << 20))
 }
 
+/// NCCL's own variable, which overrides each communicator's configuration.
+pub fn blocking() -> Option<bool> {
+    match env::var("NCCL_COMM_BLOCKING").as_deref() {
+        Ok("0") => Some(false),
+        Ok("1") => Some(true),
+        _ => None,
+    }
+}
+
 pub fn options() -> Outcome<Options> {
     let mut options = Options::for_processes();
+    options.tracks_calls = true;
     if let Some(seconds) = parsed("TUTTI_NCCL_DEADLINE", "a number of seconds")? {
         options.deadline = Duration::try_from_secs_f64(seconds)
             .map_err(|_| usage(format!("TUTTI_NCCL_DEADLINE cannot be {seconds}")))?;

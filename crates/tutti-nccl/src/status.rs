@@ -19,6 +19,7 @@ const REMOTE: c_int = 6;
 pub const IN_PROGRESS: c_int = 7;
 
 /// A result, and why. With no reason, it is the real library's.
+#[derive(Clone)]
 pub struct Failure(pub c_int, pub String);
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -28,6 +29,18 @@ pub fn argument(reason: impl ToString) -> Failure {
 
 pub fn usage(reason: impl ToString) -> Failure {
     Failure(USAGE, reason.to_string())
+}
+
+pub fn in_progress() -> Failure {
+    Failure(IN_PROGRESS, String::new())
+}
+
+/// The first failure, or else whether either is in progress.
+pub fn worse(first: Outcome, second: Outcome) -> Outcome {
+    match first {
+        Ok(()) | Err(Failure(IN_PROGRESS, _)) => second.and(first),
+        Err(_) => first,
+    }
 }
 
 pub fn given<T>(pointer: Option<T>, name: &str) -> Outcome<T> {
@@ -71,9 +84,21 @@ pub fn guarded(work: impl FnOnce() -> Outcome) -> Outcome {
     })
 }
 
+/// Prints a failure that no call is there to return.
+pub fn announce(Failure(code, reason): &Failure) {
+    match reason.is_empty() {
+        true => say(format_args!("error: the real NCCL has failed, with result {code}")),
+        false => say(format_args!("error: {reason}")),
+    }
+    crate::communicator::lock(&LATEST).clone_from(reason);
+}
+
 /// The result of `work`. Few callers ask for a reason, so a new one is also printed.
 pub fn report(work: impl FnOnce() -> Outcome) -> c_int {
     let Err(Failure(code, reason)) = guarded(work) else { return SUCCESS };
+    if code == IN_PROGRESS {
+        return code;
+    }
     let mut latest = crate::communicator::lock(&LATEST);
     if !reason.is_empty() && reason != *latest {
         say(format_args!("error: {reason}"));

@@ -2,20 +2,60 @@
 
 import ctypes
 import os
-from ctypes import byref, c_int, c_size_t, c_void_p
+import subprocess
+import time
+from contextlib import contextmanager
+from ctypes import byref, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
 DTYPES = [
     torch.int8, torch.uint8, torch.int32, torch.uint32, torch.int64, torch.uint64,
     torch.float16, torch.float32, torch.float64, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2,
 ]  # fmt: skip
 SUM, PROD, MAX, MIN, AVG = range(5)
-INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR = 4, 5, 6
+INVALID_ARGUMENT, INVALID_USAGE, REMOTE_ERROR, IN_PROGRESS = 4, 5, 6, 7
+SHRINK_ABORT = 1
+UNSET = -(2**31)
 
 
 class UniqueId(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 128)]
+
+
+class Config(ctypes.Structure):
+    """As NCCL 2.17 had it, which later releases still take."""
+
+    _fields_ = [
+        ("size", c_size_t),
+        ("magic", c_uint),
+        ("version", c_uint),
+        ("blocking", c_int),
+        ("blocks", c_int * 3),
+        ("network", ctypes.c_char_p),
+    ]
+
+
+def not_blocking():
+    return byref(Config(ctypes.sizeof(Config), 0xCAFEBEEF, 21700, 0, (UNSET,) * 3, None))
+
+
+def stand_in(source, library):
+    """Builds a C file of this folder as a library that goes by its file's name."""
+    options = ["-shared", "-fPIC", "-pthread", f"-Wl,-soname,{library.name}", "-o", library]
+    subprocess.run(["cc", Path(__file__).with_name(source), *options], check=True)
+    return str(library)
+
+
+def until(condition):
+    """What `condition` gives, once that is true."""
+    for _ in range(6000):
+        if found := condition():
+            return found
+        time.sleep(0.01)
+    raise AssertionError("it never came to pass")
 
 
 class NcclError(Exception):
@@ -51,7 +91,34 @@ class Library:
         getattr(self, name)(*handles, byref(value))
         return value.value
 
-    def collective(self, name, comm, send, receive, count, *more):
-        """On the default stream. `more` is the operator and the root, as far as there are any."""
+    def begin_joining(self, unique_id, rank, world):
+        """A communicator that does not block, and the call's result."""
+        comm, unique_id = c_void_p(), UniqueId.from_buffer_copy(unique_id)
+        return comm, self.raw.ncclCommInitRankConfig(byref(comm), world, unique_id, rank, not_blocking())
+
+    def result(self, comm):
+        """That of the call that is in progress, once it has one."""
+        until(lambda: self.number("CommGetAsyncError", comm) != IN_PROGRESS)
+        return self.number("CommGetAsyncError", comm)
+
+    @contextmanager
+    def group(self):
+        self.GroupStart()
+        yield
+        self.GroupEnd()
+
+    def collective(self, name, comm, send, receive, count, *more, stream=None):
+        """`more` is the operator and the root, as far as there are any."""
         dtype = DTYPES.index((receive if send is None else send).dtype)
-        getattr(self, name)(send, receive, c_size_t(count), dtype, *more, comm, None)
+        getattr(self, name)(send, receive, c_size_t(count), dtype, *more, comm, stream)
+
+
+def shared_id(nccl):
+    shared = [nccl.new_id()]
+    dist.broadcast_object_list(shared)
+    return shared[0]
+
+
+def start(rank, world):
+    nccl = Library()
+    return nccl, nccl.join(shared_id(nccl), rank, world)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from nccl import AVG, DTYPES, MAX, SUM, Library, NcclError
+from nccl import AVG, DTYPES, MAX, SUM, Library, NcclError, stand_in, start
 from ranks import distributed, processes
 
 
@@ -21,20 +21,13 @@ def alone_on_the_cpu(monkeypatch):
     monkeypatch.setenv("TUTTI_NCCL_REAL", "none")
 
 
-def start(rank, world):
-    nccl = Library()
-    shared = [nccl.new_id()]
-    dist.broadcast_object_list(shared)
-    return nccl, nccl.join(shared[0], rank, world)
-
-
 def same(found, wanted):
     assert torch.equal(found.view(torch.uint8), wanted.contiguous().view(torch.uint8)), (found, wanted)
 
 
 def fold(everyone, op, dtype):
     """The inputs are small whole numbers, so only an average rounds."""
-    average = everyone.sum(0) / len(everyone) if dtype.is_floating_point else everyone.sum(0) // len(everyone)
+    average = everyone.sum(0).div(len(everyone), rounding_mode=None if dtype.is_floating_point else "trunc")
     if dtype == torch.float64:
         average = everyone.double().mean(0) if len(everyone) < 3 else everyone.sum(0).double() / len(everyone)
     return [everyone.sum(0), everyone.prod(0), everyone.amax(0), everyone.amin(0), average][op].to(dtype)
@@ -83,6 +76,29 @@ def collectives(rank, world):
 @pytest.mark.parametrize("world", [1, 2, 3])
 def test_every_collective_dtype_and_operator(world):
     distributed(world, collectives)
+
+
+def averages(rank, world):
+    nccl, comm = start(rank, world)
+    for dtype in DTYPES[:6]:
+        least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        cases = [(most, most, most), (most, 1, 0), (most, 0, 0), (least, 0, 0), (least, least, least), (1, 1, 0)]
+        if dtype.is_signed:
+            cases += [(-1, -2, 0), (-1, 0, 0), (-3, -3, 0), (least, -1, 0), (least, 1, 0)]
+        # NCCL's sum wraps in the dtype, and it divides the magnitude of that.
+        sums = [(sum(case[:world]) - least) % (most - least + 1) + least for case in cases]
+        wanted = [abs(total) // world * (-1 if total < 0 else 1) for total in sums]
+        x = torch.tensor([[case[rank] for case in cases]] * world, dtype=dtype)
+        for name, *root in [("AllReduce",), ("ReduceScatter",), ("Reduce", 0)]:
+            out = torch.zeros_like(x[0])
+            nccl.collective(name, comm, x, out, len(cases), AVG, *root)
+            assert out.tolist() == wanted or (root and rank != 0), (name, dtype, out, wanted)
+    return True
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_integer_averages_wrap_and_round_toward_zero(world):
+    assert all(distributed(world, averages))
 
 
 def misuse(rank, world):
@@ -152,7 +168,8 @@ def aborting(rank, world):
     if rank == 0:
         # Rank 1 never comes, and the deadline is ten minutes away.
         threading.Timer(0.5, nccl.CommAbort, (comm,)).start()
-        nccl.collective("AllReduce", comm, x, x, 8, SUM)
+        with pytest.raises(NcclError, match=r"has been aborted|is no communicator"):
+            nccl.collective("AllReduce", comm, x, x, 8, SUM)
         dist.barrier()
     else:
         dist.barrier()
@@ -215,11 +232,7 @@ def beside_the_real_one(rank, world, folder, nodes):
     ],
 )
 def test_the_rest_goes_to_the_real_library(tmp_path, monkeypatch, nodes, refuses, wanted):
-    real = tmp_path / "libreal.so"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", Path(__file__).with_name("real_nccl.c"), "-o", real], check=True
-    )
-    monkeypatch.setenv("TUTTI_NCCL_REAL", str(real))
+    monkeypatch.setenv("TUTTI_NCCL_REAL", stand_in("real_nccl.c", tmp_path / "libreal.so"))
     monkeypatch.setenv("TUTTI_NCCL_MAX_BYTES", "1000")
     if refuses:
         monkeypatch.setenv("REAL_REFUSES", "1")
