@@ -46,13 +46,16 @@ pub mod channel {
 
 /// Indices of the `u64` words of a fault record.
 pub mod record {
-    /// A [`FaultKind`](super::FaultKind), or zero. Written last.
+    /// A [`FaultKind`](super::FaultKind), or zero. Written last. The host stores [`ABORTED`] here.
     pub const KIND: u32 = 0;
     pub const TAG: u32 = 1;
     pub const BLOCK: u32 = 2;
     pub const LINE: u32 = 3;
     pub const PEER: u32 = 4;
     pub const WORDS: u32 = 5;
+
+    /// A kind that is no fault's. A long wait ends when it finds any kind.
+    pub const ABORTED: u64 = u64::MAX;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromRepr)]

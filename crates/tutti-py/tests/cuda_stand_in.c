@@ -106,7 +106,6 @@ ANYWHERE(cuCtxPopCurrent_v2, (long *context), REQUIRE(top); *context = stack[top
 ANYWHERE(cuCtxGetDevice, (int *device), if (!CURRENT) return 201; *device = CURRENT - 1)
 ANYWHERE(cuThreadExchangeStreamCaptureMode, (void))
 CALL(cuCtxEnablePeerAccess, (void))
-CALL(cuCtxGetStreamPriorityRange, (int *least, int *greatest), *least = 0, *greatest = -5)
 
 /* These wait for every kernel. */
 CALL(cuCtxSynchronize, (void), wait_for(launched))
@@ -138,7 +137,6 @@ CALL(cuModuleGetFunction, (long *function), *function = CURRENT)
 CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, (int *blocks), *blocks = 2)
 
 CALL(cuStreamCreate, (Thing **stream), *stream = make(STREAM))
-CALL(cuStreamCreateWithPriority, (Thing **stream), *stream = make(STREAM))
 CALL(cuStreamDestroy_v2, (Thing *stream), use(stream, STREAM)->kind = 0)
 CALL(cuStreamSynchronize, (Thing *stream), wait_for(use(stream, STREAM)->launches))
 CALL(cuEventCreate, (Thing **event), *event = make(EVENT))

@@ -82,7 +82,14 @@ def averages(rank, world):
     nccl, comm = start(rank, world)
     for dtype in DTYPES[:6]:
         least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-        cases = [(most, most, most), (most, 1, 0), (most, 0, 0), (least, 0, 0), (least, least, least), (1, 1, 0)]
+        cases = [
+            (most, most, most),
+            (most, 1, 0),
+            (most, 0, 0),
+            (least, 0, 0),
+            (least, least, least),
+            (1, 1, 0),
+        ]
         if dtype.is_signed:
             cases += [(-1, -2, 0), (-1, 0, 0), (-3, -3, 0), (least, -1, 0), (least, 1, 0)]
         # NCCL's sum wraps in the dtype, and it divides the magnitude of that.

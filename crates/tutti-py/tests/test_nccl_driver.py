@@ -56,17 +56,21 @@ class Driver:
     def assert_one_after_another(self, count):
         assert [launch.after for launch in self.launches()] == [(1 << number) - 1 for number in range(count)]
 
+    def latest_record(self):
+        return (c_uint64 * 5).from_address(c_void_p.in_dll(self.raw, "record").value)
+
     def fail_latest_launch(self):
         """Leaves the record of a kernel that has waited in vain for rank 1 to join its collective."""
-        record = c_void_p.in_dll(self.raw, "record").value
-        (c_uint64 * 5).from_address(record)[::-1] = [1, 12, 0, 0, 5]
+        self.latest_record()[::-1] = [1, 12, 0, 0, 5]
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
     for kernel, options in [("all_gather", "--world 1 --dtype u8"), ("all_reduce", "--world 2 --dtype f32")]:
-        arguments = f"compile {kernel} --target sm_90 {options} --set algorithm=one_shot --set protocol=packets"
+        arguments = (
+            f"compile {kernel} --target sm_90 {options} --set algorithm=one_shot --set protocol=packets"
+        )
         command = [sys.executable, "-m", "tutti", *arguments.split(), "-o", folder / kernel]
         subprocess.run(command, check=True, capture_output=True)
     stand_in("cuda_stand_in.c", folder / "libcuda.so")
@@ -100,7 +104,9 @@ def with_both(_, function, *arguments):
 
 def run(function, *arguments):
     """The process dies if it misuses the stand-in."""
-    assert processes(1, with_both, function, *arguments) == [True], Path(os.environ["FOLDER"], "log").read_text()
+    assert processes(1, with_both, function, *arguments) == [True], Path(
+        os.environ["FOLDER"], "log"
+    ).read_text()
 
 
 def single(nccl):
@@ -203,11 +209,12 @@ def test_nothing_waits_for_other_work(either):
 
 def aborting_aside(cuda, nccl):
     comm, written_on = single(nccl), c_void_p.in_dll(cuda.raw, "written_on")
+    call(nccl, comm)
     own = written_on.value
     cuda.forget()
     nccl.CommAbort(comm)
     until(lambda: "cuMemUnmap" in cuda.calls())
-    assert written_on.value != own
+    assert written_on.value != own and cuda.latest_record()[0] == 2**64 - 1
 
 
 def test_abort_writes_on_no_stream_of_the_ranks():

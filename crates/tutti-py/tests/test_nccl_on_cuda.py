@@ -149,9 +149,9 @@ def test_making_and_ending_wait_for_no_other_kernel_on_cuda():
     run(beside_a_wait)
 
 
-def one_queue(rank, unique_id, priority):
+def one_queue(rank, unique_id):
     nccl, x = Library(), torch.ones(9, device="cuda")
-    comm, stream = nccl.join(unique_id, rank, 2), torch.cuda.Stream(priority=priority)
+    comm, stream = nccl.join(unique_id, rank, 2), torch.cuda.Stream()
     torch.cuda.synchronize()
     all_reduce(nccl, comm, x, stream)
     stream.synchronize()
@@ -163,12 +163,11 @@ def one_queue(rank, unique_id, priority):
     return True
 
 
-@pytest.mark.parametrize("priority", [0, -100])
-def test_abort_passes_kernels_on_one_hardware_queue_on_cuda(monkeypatch, priority):
+def test_abort_passes_kernels_on_one_hardware_queue_on_cuda(monkeypatch):
     # The test runs out of patience before the kernels would.
     monkeypatch.setenv("TUTTI_NCCL_DEADLINE", "90")
     monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
-    assert processes(2, one_queue, Library().new_id(), priority) == [True] * 2
+    assert processes(2, one_queue, Library().new_id()) == [True] * 2
 
 
 def late(nccl):
@@ -212,7 +211,10 @@ def with_the_real_library(nccl):
 
     # It refuses two ranks on one GPU, only after the calls have returned.
     unique_id, streams = nccl.new_id(), [torch.cuda.Stream() for _ in range(2)]
-    comms, y = [nccl.begin_joining(unique_id, rank, 2)[0] for rank in range(2)], torch.ones(2, 9, device="cuda")
+    comms, y = (
+        [nccl.begin_joining(unique_id, rank, 2)[0] for rank in range(2)],
+        torch.ones(2, 9, device="cuda"),
+    )
     assert [nccl.result(comm) for comm in comms] == [0, 0]
     torch.cuda.synchronize()
     with nccl.group():

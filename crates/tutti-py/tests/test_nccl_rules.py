@@ -1,8 +1,6 @@
 """NCCL's rules for groups and for a communicator's life, alone and in front of a stand-in for the real library."""
 
 import os
-import subprocess
-import sys
 from ctypes import byref, c_int, c_size_t, c_void_p
 from pathlib import Path
 
@@ -11,7 +9,6 @@ import torch
 import torch.distributed as dist
 from nccl import (
     IN_PROGRESS,
-    REMOTE_ERROR,
     SHRINK_ABORT,
     SUM,
     Library,
@@ -20,7 +17,6 @@ from nccl import (
     shared_id,
     stand_in,
     start,
-    until,
 )
 from ranks import distributed, processes
 

@@ -2,10 +2,10 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use tutti_abi::state;
+use tutti_abi::state::{self, record};
 
 use crate::device::{Device, Resource};
 use crate::group::lock;
@@ -40,6 +40,7 @@ pub struct Aborter {
     devices: Vec<(Arc<dyn Device>, Resource)>,
     first: u32,
     state: Option<Buffer>,
+    records: Arc<[Resource]>,
     sockets: Vec<UnixStream>,
     aborted: Arc<Aborted>,
 }
@@ -53,6 +54,7 @@ impl Group {
             devices: devices.collect::<Result<_, Error>>()?,
             first: self.first,
             state: self.state.clone(),
+            records: self.records.clone(),
             sockets,
             aborted: self.aborted.clone(),
         })
@@ -69,10 +71,19 @@ impl Aborter {
         self.sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
         let _writing = lock(&self.aborted.writing);
         flag();
+        for page in &*self.records {
+            // SAFETY: the word is aligned host memory, which all touch atomically.
+            let kind = unsafe {
+                AtomicU64::from_ptr((page.handle as *mut u64).add(record::KIND as usize))
+            };
+            // A fault that came first stays.
+            kind.compare_exchange(0, record::ABORTED, Ordering::SeqCst, Ordering::SeqCst).ok();
+        }
+        // That ends long waits with no queue's help. This also stops kernels that do not wait, or never look there.
         let addresses = (self.first..).map_while(|rank| self.state.as_ref()?.address(rank));
         let poison = |((device, side), address): (&(Arc<dyn Device>, Resource), u64)| {
             let _outside = device.leave_capture()?;
-            // SAFETY: the word lies within the state, and kernels only ever poll it or add to it.
+            // SAFETY: the word lies within the state, and kernels only ever touch it atomically.
             unsafe { device.store(side, address + u64::from(state::POISONED), 1) }
         };
         // One device's failure must not leave the others waiting.

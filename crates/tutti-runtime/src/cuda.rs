@@ -122,15 +122,13 @@ struct Cuda {
     tracks_calls: bool,
 }
 
-/// A stream that the default stream does not hold up. Zero is the least priority.
-fn new_stream(context: &Arc<Context>, priority: i32) -> Result<Resource, Error> {
+/// A stream that the default stream does not hold up.
+fn new_stream(context: &Arc<Context>) -> Result<Resource, Error> {
     let (_entered, mut stream) = (context.enter().map_err(failed("selecting a GPU"))?, null_mut());
     let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
     // SAFETY: the driver writes one handle, which the owner destroys once.
     unsafe {
-        sys::cuStreamCreateWithPriority(&mut stream, flags, priority)
-            .result()
-            .map_err(failed("making a stream"))?;
+        sys::cuStreamCreate(&mut stream, flags).result().map_err(failed("making a stream"))?;
         Ok(context.own(stream as u64, |stream| sys::cuStreamDestroy_v2(stream as _)))
     }
 }
@@ -149,7 +147,7 @@ impl Cuda {
         let link = || event(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
         Ok(Self {
             unit: describe(&context)?,
-            stream: new_stream(&context, 0)?,
+            stream: new_stream(&context)?,
             start: event(sys::CUevent_flags::CU_EVENT_DEFAULT)?,
             stop: event(sys::CUevent_flags::CU_EVENT_DEFAULT)?,
             links: [link()?, link()?],
@@ -252,12 +250,8 @@ impl Device for Cuda {
         self.synchronize()
     }
 
-    /// Streams of another priority than the kernels' have other hardware queues.
     fn side_stream(&self) -> Result<Resource, Error> {
-        let mut greatest = 0;
-        // SAFETY: the driver writes two numbers.
-        unsafe { driver!(self, cuCtxGetStreamPriorityRange(&mut 0, &mut greatest))? };
-        new_stream(&self.context, greatest)
+        new_stream(&self.context)
     }
 
     /// Unlike a fill, this needs no multiprocessor.

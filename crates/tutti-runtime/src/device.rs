@@ -99,7 +99,7 @@ pub trait Device: Send + Sync {
     /// As for `write`.
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error>;
 
-    /// A queue for `store` alone, which no kernel holds up.
+    /// A queue for `store` alone. The hardware may yet put it behind another.
     fn side_stream(&self) -> Result<Resource, Error>;
     /// Stores a word atomically, even while kernels run, and returns once it is there.
     ///

@@ -36,7 +36,7 @@ pub struct Group {
     pub(crate) symmetric: Registry,
     /// Each rank's protocol state. It is there once the group is made.
     pub(crate) state: Option<Buffer>,
-    pub(crate) records: Vec<Resource>,
+    pub(crate) records: Arc<[Resource]>,
     /// The name and the source's name of each kernel that was loaded, by its tag.
     pub(crate) tags: Mutex<Vec<crate::state::Tag>>,
     pub(crate) queue: Queue,

@@ -126,6 +126,15 @@ fn select(ordinal: i32) -> Result<Selected, Status> {
     }
 }
 
+fn new_stream(ordinal: i32) -> Result<Resource, Status> {
+    let (_selected, mut stream) = (select(ordinal)?, null_mut());
+    // SAFETY: HIP writes one handle, which the owner destroys once.
+    unsafe {
+        hip!(hipStreamCreateWithFlags(&mut stream, sys::hipStreamNonBlocking))?;
+        Ok(own(ordinal, stream, |stream| hip!(hipStreamDestroy(stream as _))))
+    }
+}
+
 /// The text that `ask` leaves in a buffer of the length that it is given.
 fn text(ask: impl FnOnce(*mut c_char, i32) -> Result<(), Status>) -> Result<String, Status> {
     let mut buffer = [0u8; 256];
@@ -178,12 +187,7 @@ impl Hip {
                     .map(|()| own(ordinal, event, |event| hip!(hipEventDestroy(event as _))))
             }
         };
-        let mut stream = null_mut();
-        // SAFETY: as for an event.
-        let stream = unsafe {
-            hip!(hipStreamCreateWithFlags(&mut stream, sys::hipStreamNonBlocking))?;
-            own(ordinal, stream, |stream| hip!(hipStreamDestroy(stream as _)))
-        };
+        let stream = new_stream(ordinal)?;
         let (start, stop) = (event(sys::hipEventDefault)?, event(sys::hipEventDefault)?);
         let links = [event(sys::hipEventDisableTiming)?, event(sys::hipEventDisableTiming)?];
         Ok(Self { ordinal, unit, stream, start, stop, links })
@@ -334,15 +338,8 @@ impl Device for Hip {
         self.synchronize()
     }
 
-    /// Streams of another priority than the kernels' have other hardware queues.
     fn side_stream(&self) -> Result<Resource, Error> {
-        let (_selected, mut greatest, mut stream) = (self.select()?, 0, null_mut());
-        // SAFETY: HIP writes two numbers, and then one handle, which the owner destroys once.
-        unsafe {
-            hip!(hipDeviceGetStreamPriorityRange(&mut 0, &mut greatest))?;
-            hip!(hipStreamCreateWithPriority(&mut stream, sys::hipStreamNonBlocking, greatest))?;
-            Ok(own(self.ordinal, stream, |stream| hip!(hipStreamDestroy(stream as _))))
-        }
+        Ok(new_stream(self.ordinal)?)
     }
 
     unsafe fn store(&self, side: &Resource, address: u64, word: u32) -> Result<(), Error> {

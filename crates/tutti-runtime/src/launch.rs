@@ -66,7 +66,6 @@ impl Group {
         if self.has_failed(local) {
             self.faults()?;
         }
-        self.aborted.check()?;
         let mut packed = std::mem::take(&mut self.queue.packed);
         let grid = self.pack(kernel, local, scalars, tensors, Lifetime::Kernel, &mut packed);
         // SAFETY: the caller vouches for what `pack` cannot check.

@@ -12,6 +12,8 @@ use super::Emitter;
 
 /// Polls between two looks at the clock, less one. A wait that ends soon never looks.
 const QUICK_POLLS: u64 = 255;
+/// Ticks after which a wait also asks the host whether to go on: about a millisecond on NVIDIA's GPUs.
+const LONG_WAIT: u64 = 1 << 20;
 
 impl Emitter<'_> {
     /// Not zero if this rank has failed.
@@ -60,7 +62,7 @@ impl Emitter<'_> {
         });
     }
 
-    /// Whether the wait must end: it has taken too long, or the rank has failed elsewhere.
+    /// Whether the wait must end: it has taken too long, the rank has failed elsewhere, or the host has aborted.
     fn check_deadline(&mut self, kind: FaultKind, started: Var, peer: Reg) -> Reg {
         let (now, start) = (self.observe(Effect::Clock, &[], &[Ty::I64])[0], self.get(started));
         let unset = self.test(start, Compare::Eq, 0);
@@ -74,10 +76,23 @@ impl Emitter<'_> {
             deadline = self.add(deadline, deadline);
         }
         let waited = self.sub(now, start);
+        let long = self.test(waited, Compare::Gt, LONG_WAIT);
+        self.when(long, |emitter| emitter.heed_abort(state));
         let late = self.compare(Compare::Gt, Sign::Signed, waited, deadline);
         self.when(late, |emitter| emitter.record_fault(kind, peer));
         let poisoned = self.load_poisoned();
         self.test(poisoned, Compare::Ne, 0)
+    }
+
+    /// The host's own store to the state goes through a queue, which this very kernel may hold up.
+    fn heed_abort(&mut self, state: Reg) {
+        let record = self.load(Memory::Relaxed(Reach::Device), state, state::FAULT_RECORD, Ty::I64);
+        let kind = self.load(Memory::Relaxed(Reach::System), record, record::KIND * 8, Ty::I64);
+        let ended = self.test(kind, Compare::Ne, 0);
+        self.when(ended, |emitter| {
+            let one = emitter.i32(1);
+            emitter.store(Memory::Relaxed(Reach::Device), state, state::POISONED, one);
+        });
     }
 
     /// Adds one to the `u32` at `offset` from `base`, and returns what it was.

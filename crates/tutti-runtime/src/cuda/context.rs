@@ -50,9 +50,14 @@ impl Context {
     pub fn retain(ordinal: u32) -> Result<Arc<Self>, Error> {
         let (mut device, mut raw) = (0, null_mut());
         // SAFETY: the driver writes one number, and then one handle.
-        unsafe { sys::cuDeviceGet(&mut device, ordinal as i32).result() }
-            .and_then(|()| unsafe { sys::cuDevicePrimaryCtxRetain(&mut raw, device).result() })
-            .map_err(failed("opening a GPU"))?;
+        unsafe {
+            sys::cuDeviceGet(&mut device, ordinal as i32)
+                .result()
+                .map_err(failed("finding a GPU"))?;
+            sys::cuDevicePrimaryCtxRetain(&mut raw, device)
+                .result()
+                .map_err(failed("opening a GPU"))?;
+        }
         Ok(Arc::new(Self { raw: raw as usize, device, lost_track: false.into() }))
     }
 

@@ -250,7 +250,7 @@ fn tracked() {
         "hipModuleLaunchKernel gpu1",
         "hipEventRecord gpu1",
         "hipEventSynchronize gpu1",
-        "hipMemcpyAsync gpu1 urgently",
+        "hipMemcpyAsync gpu1 before any launch on its stream",
     ];
     assert_in_order(&calls, &order);
 }
