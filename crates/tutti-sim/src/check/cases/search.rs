@@ -18,6 +18,8 @@ use crate::check::slice::Slice;
 const MAX_WORK: u64 = 6_000_000;
 /// How many of those go to following up hunches, and again combinations.
 const SPARE_WORK: u64 = 500_000;
+/// Every line is looked at up to twice this.
+const NEAR: i128 = 8;
 /// Arithmetic that wraps at values up to this is taken to be meant.
 const SMALL: i128 = 1 << 12;
 
@@ -135,13 +137,19 @@ impl Search<'_> {
                 gaps.extend([far, near].into_iter().filter(|_| line.contains_key(&middle)));
             }
         }
-        // A condition on a remainder may count only past another's edge.
-        for value in edges
-            .into_iter()
-            .filter(|_| !inputs.is_float(input))
-            .flat_map(|edge| inputs.beyond(edge))
-        {
-            visit(&mut line, value);
+        if !inputs.is_float(input) {
+            // Far beyond the last edge a call has nothing to add, and takes long to check.
+            let near = edges
+                .iter()
+                .chain([&own, &inputs.start[input.scalar]])
+                .map(|value| value.abs())
+                .fold(NEAR, i128::max);
+            line.retain(|value, _| value.abs() <= 2 * near);
+            // A condition on a remainder may count only past another's edge.
+            edges
+                .into_iter()
+                .flat_map(|edge| inputs.beyond(edge))
+                .for_each(|value| visit(&mut line, value));
         }
         let mut line: Vec<(i128, Sketch)> = line.into_iter().collect();
         // Of floats, round ones say most to a reader.
