@@ -193,6 +193,8 @@ impl Group {
     }
 
     /// Waits for every launch, and then copies `bytes` into the copy of `rank`.
+    ///
+    /// It does not wait for other processes. Bytes that their kernels use meanwhile have unspecified values.
     pub fn write(
         &mut self,
         buffer: &Buffer,
@@ -204,11 +206,13 @@ impl Group {
         if bytes.is_empty() {
             return Ok(());
         }
-        // SAFETY: the range is checked, and no kernel runs.
+        // SAFETY: the range is checked, and no kernel of this process runs.
         unsafe { self.devices[local].write(address, bytes) }
     }
 
     /// Waits for every launch, and then fills `bytes` from the copy of `rank`.
+    ///
+    /// As with [`Group::write`], it does not wait for other processes.
     pub fn read(
         &mut self,
         buffer: &Buffer,

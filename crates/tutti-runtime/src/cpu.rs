@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
@@ -99,8 +99,8 @@ fn mapped(memory: std::io::Result<MmapMut>, bytes: u64) -> Result<Resource, Erro
     Ok(Resource { handle: memory.as_mut_ptr() as u64, owner: Box::new(memory) })
 }
 
-fn shared(file: &File, bytes: u64) -> Result<Resource, Error> {
-    // SAFETY: other processes do change the memory, but no reference to it is ever made.
+pub fn shared(file: &File, bytes: u64) -> Result<Resource, Error> {
+    // SAFETY: other processes do change the memory, but it is only ever touched atomically, or while it is new.
     mapped(unsafe { MmapMut::map_mut(file) }, bytes)
 }
 
@@ -109,6 +109,15 @@ pub fn shareable(bytes: u64) -> Result<(Resource, File), Error> {
     let file = anonymous_file()?;
     file.set_len(bytes.max(1)).map_err(|_| Error::OutOfMemory(bytes))?;
     Ok((shared(&file, bytes)?, file))
+}
+
+/// Memory that the kernels of other processes may be using, since nothing here can wait for those.
+///
+/// # Safety
+/// The range lies within an allocation that outlives the result.
+unsafe fn cells<'a>(address: u64, length: usize) -> &'a [AtomicU8] {
+    // SAFETY: the caller vouches for the range, and atomics may change behind a reference.
+    unsafe { std::slice::from_raw_parts(address as _, length) }
 }
 
 impl Device for Cpu {
@@ -136,19 +145,21 @@ impl Device for Cpu {
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
-        // SAFETY: the caller vouches for the range, to which no reference exists.
-        unsafe { (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        // SAFETY: the caller vouches for the range.
+        let cells = unsafe { cells(address, bytes.len()) };
+        cells.iter().zip(bytes).for_each(|(cell, byte)| cell.store(*byte, Ordering::Relaxed));
         Ok(())
     }
 
     unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Error> {
         // SAFETY: as in `write`.
-        unsafe { (address as *const u8).copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        let cells = unsafe { cells(address, bytes.len()) };
+        cells.iter().zip(bytes).for_each(|(cell, byte)| *byte = cell.load(Ordering::Relaxed));
         Ok(())
     }
 
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error> {
-        // SAFETY: as in `write`.
+        // SAFETY: the caller vouches for the range, which nothing else is using.
         unsafe { (address as *mut u8).write_bytes(byte, length as usize) };
         Ok(())
     }

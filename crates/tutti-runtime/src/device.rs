@@ -90,13 +90,13 @@ pub trait Device: Send + Sync {
     fn host_page(&self) -> Result<Resource, Error>;
 
     /// # Safety
-    /// The range lies within an allocation, which no kernel is using.
+    /// The range lies within an allocation, which no kernel of this process is using.
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error>;
     /// # Safety
     /// As for `write`.
     unsafe fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), Error>;
     /// # Safety
-    /// As for `write`.
+    /// As for `write`, and no other process is using it.
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error>;
 
     /// A queue for `store` alone. The hardware may yet put it behind another.
