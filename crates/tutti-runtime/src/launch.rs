@@ -40,6 +40,7 @@ impl Group {
         self.queue.in_flight.push(held);
         launches.iter().enumerate().try_for_each(|(local, launch)| {
             // SAFETY: `prepare` has checked every address, and what they belong to is held.
+            // Whoever gave the previous call a stream has vouched for that.
             unsafe { self.enqueue(local, launch.grid, &launch.words, Stream::Own) }
         })
     }
@@ -52,8 +53,10 @@ impl Group {
     ///
     /// # Safety
     /// Each tensor lies whole in memory that this rank's device can reach. That memory, the kernel
-    /// and the group stay until the call has ended. The stream exists, and so does the previous call's
-    /// unless the group [tracks calls](crate::Options::tracks_calls).
+    /// and the group stay until the call has ended. The stream exists. Unless the group
+    /// [tracks calls](crate::Options::tracks_calls), it also stays until a later call of this rank has
+    /// been queued on another stream, if any ever is: [`Group::launch`], [`Group::replay`] and
+    /// [`Group::time`] use it too, even after [`Group::synchronize`].
     pub unsafe fn launch_rank<'a>(
         &mut self,
         kernel: &Kernel,
