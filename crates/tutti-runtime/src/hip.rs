@@ -4,6 +4,7 @@
 //! the constants that have changed or come since are defined here.
 
 mod calls;
+mod sharing;
 mod streams;
 
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -274,10 +275,8 @@ impl Device for Hip {
             (self.allocate(bytes, memory)?, sys::hipIpcMemHandle_t { reserved: [0; 64] });
         // SAFETY: the address starts a live allocation, and HIP writes one handle.
         unsafe { hip!(hipIpcGetMemHandle(&mut handle, allocation.handle as _))? };
-        Ok((
-            allocation,
-            Parcel { bytes: handle.reserved.map(|byte| byte as u8).into(), file: None },
-        ))
+        let bytes = handle.reserved.map(|byte| byte as u8).into();
+        sharing::lend(allocation).map(|(lent, file)| (lent, Parcel { bytes, file: Some(file) }))
     }
 
     fn import(&self, _: u64, _: Memory, parcel: Parcel) -> Result<Resource, Error> {
@@ -286,10 +285,11 @@ impl Device for Hip {
             (sys::hipIpcMemHandle_t { reserved: bytes.map(|byte| byte as c_char) }, null_mut());
         let _selected = self.select()?;
         // SAFETY: HIP checks the handle and writes one address, which the owner closes once.
-        unsafe {
+        let open = || unsafe {
             hip!(hipIpcOpenMemHandle(&mut address, handle, IPC_LAZY_PEER_ACCESS))?;
             Ok(own(self.ordinal, address, |address| hip!(hipIpcCloseMemHandle(address as _))))
-        }
+        };
+        sharing::borrow(parcel.file.ok_or_else(Error::foreign_memory)?, open)
     }
 
     fn host_page(&self) -> Result<Resource, Error> {

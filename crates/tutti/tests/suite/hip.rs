@@ -287,6 +287,9 @@ pub fn join() {
         }
         group.synchronize()?;
         group.agree("end", &[])?;
+        // Rank 0 lets go of its memory while rank 1 has that open.
+        let buffers = (rank == 1).then_some(buffers);
+        group.agree("free", &[])?;
         group.aborter()?.abort()?;
         drop((kernel, buffers, group));
         assert_eq!(current(), 0);
