@@ -183,6 +183,18 @@ def test_the_c_library_keeps_the_current_context(built, current):
     run(c_library, current, built / "all_reduce")
 
 
+def too_much(*_):
+    tutti = ctypes.CDLL(Path(os.environ["TUTTI_NCCL"]).with_name("libtutti_c.so"))
+    unique_id, group, out_of_memory = (c_uint64 * 4)(), c_void_p(), 4
+    assert tutti.tutti_id_create(unique_id) == 0
+    assert tutti.tutti_group_join(b"cuda", 0, unique_id, 0, 1, None, byref(group)) == 0
+    assert tutti.tutti_buffer_create(group, c_uint64(2**64 - 2), byref(c_void_p())) == out_of_memory
+
+
+def test_a_size_that_cannot_be_rounded_up_is_refused():
+    run(too_much)
+
+
 def whole_lives(cuda, nccl):
     comms = pair(cuda, nccl)
     with nccl.group():

@@ -89,7 +89,9 @@ impl fmt::Display for Fault {
             FaultKind::Collective => {
                 write!(f, "waited {deadline:?} for rank {peer} to join the collective")
             }
-            FaultKind::Grid => write!(f, "waited {:?} for that rank's other blocks", *deadline * 2),
+            FaultKind::Grid => {
+                write!(f, "waited {:?} for that rank's other blocks", deadline.saturating_mul(2))
+            }
             FaultKind::RankOutOfRange => write!(f, "named rank {peer}, which does not exist"),
             FaultKind::Assertion => write!(f, "failed an assertion"),
         }?;

@@ -23,7 +23,8 @@ impl Cuda {
         let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: the driver writes one number.
         unsafe { driver!(self, cuMemGetAllocationGranularity(&mut granule, &properties, least))? };
-        Ok((properties, (bytes.max(1) as usize).next_multiple_of(granule.max(1))))
+        let length = (bytes.max(1) as usize).checked_next_multiple_of(granule.max(1));
+        Ok((properties, length.ok_or(Error::OutOfMemory(bytes))?))
     }
 
     /// Takes over the driver's `handle`.

@@ -48,6 +48,9 @@ fn deadline(device: Device) {
         .map(|fault| (fault.rank, fault.kind, fault.peer, fault.line, fault.block < 2))
         .collect();
     assert_eq!(seen, [0, 1, 2, 3].map(|rank| (rank, FaultKind::Wait, 2, 9, true)));
+    let mut endless = faults[0].clone();
+    (endless.kind, endless.deadline) = (FaultKind::Grid, Duration::MAX);
+    assert!(endless.to_string().contains("for that rank's other blocks"));
     assert!(
         matches!(ranks.group.launch(&kernel, &sound), Err(Error::Faults(_))),
         "a later call fails at once"
