@@ -1,5 +1,6 @@
 //! The programs for one group: those that are embedded, under the user's table, or the user's own.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -90,21 +91,29 @@ fn retune(program: &mut Program, entry: &Entry) {
             let same = |name: &str| variant.choices.get(name) == point.choices.get(name);
             ["algorithm", "protocol", "threads", "block", "overlap", "loads"].map(same)
         };
+        let blocks = point.choices.get("blocks").and_then(|blocks| blocks.parse().ok());
+        let blocks = blocks.filter(|blocks| (1..=MAX_BLOCKS).contains(blocks));
+        let lacking = |variant: &Variant| -> Vec<String> {
+            let lacks = |&(name, value): &(&String, &String)| match name.as_str() {
+                "blocks" => blocks.is_none(),
+                _ => variant.choices.get(name) != Some(value),
+            };
+            let show = |(name, value)| format!("`{name}={value}`");
+            point.choices.iter().filter(lacks).map(show).collect()
+        };
+        let nearness = |variant| (likeness(variant), Reverse(lacking(variant).len()));
         let (variant, chosen) =
-            program.variants.iter().enumerate().max_by_key(|(_, variant)| likeness(variant))?;
-        if likeness(chosen).contains(&false) {
+            program.variants.iter().enumerate().max_by_key(|&(_, variant)| nearness(variant))?;
+        if let lacking @ [_, ..] = &lacking(chosen)[..] {
             let remedy = "compile a bundle with the table, and name it in TUTTI_NCCL_BUNDLES";
             say(format_args!(
-                "warning: {} at {} bytes gets the nearest embedded variant; for the table's own, {remedy}",
-                program.identity, point.bytes
+                "warning: {} at {} bytes gets the nearest embedded variant, which ignores {}; for the table's own, {remedy}",
+                program.identity,
+                point.bytes,
+                lacking.join(", ")
             ));
         }
-        let blocks = point
-            .choices
-            .get("blocks")
-            .and_then(|blocks| blocks.parse().ok())
-            .unwrap_or(MAX_BLOCKS);
-        Some(Step { from_bytes, variant, blocks })
+        Some(Step { from_bytes, variant, blocks: blocks.unwrap_or(MAX_BLOCKS) })
     };
     let steps = entry.ranges().into_iter().filter_map(step).collect();
     program.plans.push(Plan {

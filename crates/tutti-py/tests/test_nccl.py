@@ -1,6 +1,8 @@
 """`libtutti_nccl.so`, through its C interface. The library under test has kernels for the CPU."""
 
 import ctypes
+import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -206,6 +208,28 @@ def test_a_table_is_taken_only_by_all(tmp_path):
     table = str(tmp_path / "table.json")
     subprocess.run([sys.executable, "-m", "tutti", *tune.split(), table], check=True, capture_output=True)
     distributed(2, differing, table)
+
+
+def with_a_newer_table(rank, world, folder):
+    os.chdir(folder)
+    os.dup2(os.open(f"log{rank}", os.O_WRONLY | os.O_CREAT), 2)
+    os.environ["TUTTI_NCCL_TUNING"] = "table.json"
+    (nccl, comm), x = start(rank, world), torch.ones(9)
+    nccl.collective("AllReduce", comm, x, x, 9, SUM)
+    assert x[8] == 2
+
+
+def test_unknown_choices_of_a_table_are_named(tmp_path):
+    table = json.loads((Path(__file__).parents[2] / "tutti/tests/releases/c92a7f4/table.json").read_text())
+    del table["checksum"]
+    unknown = {"blocks": "0", "colour": "red", "protocol": "pigeons"}
+    table["entries"][0]["points"][0]["choices"] |= unknown
+    text = json.dumps(table, sort_keys=True, separators=(",", ":"))
+    table["checksum"] = hashlib.sha256(text.encode()).hexdigest()
+    (tmp_path / "table.json").write_text(json.dumps(table))
+    distributed(2, with_a_newer_table, tmp_path)
+    said = (tmp_path / "log0").read_text()
+    assert all(f"`{name}={value}`" in said for name, value in unknown.items()), said
 
 
 def beside_the_real_one(rank, world, folder, nodes):
