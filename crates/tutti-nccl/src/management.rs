@@ -119,9 +119,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub extern "C" fn ncclCommAbort(handle: usize) -> c_int {
     // SAFETY: the handle is the real library's.
     let theirs = || unsafe { forward!(ncclCommAbort(handle)) };
-    either(handle, theirs, |comm, theirs| {
+    either(handle, theirs, |comm, _| {
         remove(&comm);
-        release_refused(&comm);
+        // The real library also keeps a communicator that it has refused, or is about to.
+        let theirs = comm.has_real_handle().then_some(theirs);
         let (done, steps) = mpsc::channel();
         std::thread::spawn(move || {
             drop(done.send(comm.stop(Stop::Revoked)));
@@ -129,7 +130,8 @@ pub extern "C" fn ncclCommAbort(handle: usize) -> c_int {
             drop(done);
         });
         // The real library frees memory, which waits for every kernel, so Tutti's are told first.
-        let outcome = worse(steps.recv_timeout(PATIENCE).unwrap_or(Ok(())), theirs());
+        let told = steps.recv_timeout(PATIENCE).unwrap_or(Ok(()));
+        let outcome = worse(told, theirs.map_or(Ok(()), |theirs| theirs()));
         drop(steps.recv_timeout(PATIENCE));
         outcome
     })

@@ -2,6 +2,7 @@
  * not its own, and moves no data but each communicator's first all-gather, which goes through files.
  *
  * As in NCCL, a communicator that does not block is made by a thread, which stores the handle last. */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,6 +106,8 @@ int ncclCommAbort(Comm *comm) {
   comm->aborted = 1;
   if (comm->thread) pthread_join(comm->thread, NULL);
   called(__func__, comm);
+  /* NCCL frees memory here, which waits for every kernel. */
+  if (getenv("REAL_WAITS")) ((int (*)(void))dlsym(dlopen(getenv("DRIVER"), RTLD_NOW), "cuCtxSynchronize"))();
   return comm->mark = 0;
 }
 

@@ -233,6 +233,24 @@ def test_abort_writes_on_no_stream_of_the_ranks():
     run(aborting_aside)
 
 
+def aborting_a_refused_one(cuda, nccl):
+    comm, _ = nccl.begin_joining(nccl.new_id(), 0, 1)
+    assert nccl.result(comm) == 0
+    call(nccl, comm)
+    cuda.forget()
+    nccl.CommAbort(comm)
+    until(lambda: "cuMemUnmap" in cuda.calls())
+    calls = cuda.calls()
+    assert "cuCtxSynchronize" not in calls[: calls.index("cuStreamWriteValue32_v2")]
+
+
+def test_abort_ends_its_kernels_before_the_library_that_refused_it_waits(monkeypatch, built):
+    monkeypatch.setenv("TUTTI_NCCL_REAL", str(built / "libreal.so"))
+    monkeypatch.setenv("REAL_REFUSES", "1")
+    monkeypatch.setenv("REAL_WAITS", "1")
+    run(aborting_a_refused_one)
+
+
 def stuck(cuda, nccl):
     comm = single(nccl)
     call(nccl, comm)
