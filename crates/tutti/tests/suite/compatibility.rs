@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use tutti_bundle::{Bundle, MANIFEST, Settings, Table};
+use tutti_bundle::{Bundle, MANIFEST, Settings, Table, source_digest};
 use tutti_runtime::DeviceKind;
 
 use crate::bindings::c_program;
@@ -16,13 +16,14 @@ use crate::numbers::{Tensor, bits};
 type Test = fn(&Path);
 
 pub fn register(suite: &mut Suite) {
-    let tests: [(&str, Test); 6] = [
+    let tests: [(&str, Test); 7] = [
         ("bundles_open_whole", bundles),
         ("the_host_bundle_runs", |release| runs(Device::Cpu, &release.join("host"))),
         ("the_table_applies", table_applies),
         ("the_table_can_be_added_to", table_grows),
         ("the_c_client_runs", c_client),
         ("the_library_checks_and_compiles", library),
+        ("the_library_keeps_its_text", library_text),
     ];
     for release in files("crates/tutti/tests/releases").into_iter().filter(|path| path.is_dir()) {
         let name = format!("compatibility::{}", stem(&release));
@@ -160,5 +161,17 @@ fn library(release: &Path) {
         let output =
             folder.succeeds(&format!("compile {name} --target host --world 2{sizes} --emit asm"));
         assert!(output.stderr.is_empty() && output.stdout.contains("tutti_kernel"), "{output:?}");
+    }
+}
+
+/// A table names its kernel by the digest of the source.
+fn library_text(release: &Path) {
+    for source in release.join("library").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let (name, old) = (stem(&source), std::fs::read_to_string(&source).unwrap());
+        let new = tutti::Kernel::open(&name, None).unwrap();
+        assert!(
+            source_digest(new.source().text()) == source_digest(&old),
+            "the text of `{name}` has changed, so its entries in users' tables no longer apply"
+        );
     }
 }
