@@ -7,6 +7,7 @@ use tutti_syntax::ast::Expr;
 
 use crate::builder::{Front, Outcome};
 use crate::constants::truth;
+use crate::value::Val;
 
 /// How much of a condition's source stands in for a message.
 const MAX_QUOTED: usize = 200;
@@ -16,6 +17,14 @@ impl<'a> Front<'a> {
         let val = self.expr(condition)?;
         let known = truth(&val);
         if known == Some(true) {
+            if let Val::Tuple(_) = val {
+                let help = "leave out the parentheses, as in `assert condition, \"why\"`";
+                self.warn(
+                    Kind::Value,
+                    "this asserts a tuple, which always holds".into(),
+                    help.into(),
+                );
+            }
             return Ok(());
         }
         let reason = message.map(|message| self.expr(message)).transpose()?;

@@ -1,6 +1,6 @@
 //! The front end's state: the kernel so far, the names in scope, and the errors found.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use tutti_abi::DType;
 use tutti_ir::{Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
@@ -51,6 +51,8 @@ pub struct Front<'a> {
     pub tunables: Vec<(Span, Tunable)>,
     pub diagnostics: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
+    /// The indices that have been on their axes, each with the outermost call that led to it.
+    pub sound_indices: HashSet<(Span, Option<Span>)>,
     pub globals: Scope<'a>,
     pub scope: Scope<'a>,
     /// The source being evaluated.
@@ -87,6 +89,7 @@ impl<'a> Front<'a> {
             tunables: vec![],
             diagnostics: vec![],
             warnings: vec![],
+            sound_indices: HashSet::new(),
             globals: Scope::new(),
             scope: Scope::new(),
             span: definition.function.name.span,

@@ -178,6 +178,12 @@ impl Target {
         HOST64,
     ];
 
+    /// The polls between two looks at the clock, a power of two. A wait that ends soon never looks.
+    /// On the host each poll yields, which on a busy machine takes long.
+    pub fn quick_polls(&self) -> u64 {
+        if self.backend == Backend::Host { 16 } else { 256 }
+    }
+
     pub fn named(name: &str) -> Option<&'static Target> {
         Self::ALL.iter().find(|target| target.name == name)
     }

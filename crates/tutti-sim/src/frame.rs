@@ -32,6 +32,12 @@ impl Ranges {
         self.0[position][2] *= factor as i128;
     }
 
+    /// Ends an index after its first `most` values.
+    pub fn cut(&mut self, position: usize, most: i128) {
+        let [start, end, step] = &mut self.0[position];
+        *end = (*end).min(*start + most * *step);
+    }
+
     /// How many values an index takes.
     pub fn count(&self, position: usize) -> i128 {
         count(&self.0[position])

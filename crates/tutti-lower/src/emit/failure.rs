@@ -10,8 +10,6 @@ use tutti_ir::thread::{Effect, Memory, Pure, Reach, Reg, Sign, Ty, Var};
 
 use super::Emitter;
 
-/// Polls between two looks at the clock, less one. A wait that ends soon never looks.
-const QUICK_POLLS: u64 = 255;
 /// Ticks after which a wait also asks the host whether to go on: about a millisecond on NVIDIA's GPUs.
 const LONG_WAIT: u64 = 1 << 20;
 
@@ -47,7 +45,7 @@ impl Emitter<'_> {
                 let before = emitter.get(polls);
                 let count = emitter.with(Pure::Add, before, 1);
                 emitter.set(polls, count);
-                let phase = emitter.with(Pure::And, count, QUICK_POLLS);
+                let phase = emitter.with(Pure::And, count, emitter.target.quick_polls() - 1);
                 let due = emitter.test(phase, Compare::Eq, 0);
                 emitter.when(due, |emitter| {
                     let peer = awaited[1..].iter().fold(awaited[0].1, |blamed, &(there, peer)| {

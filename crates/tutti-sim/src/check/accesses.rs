@@ -7,7 +7,7 @@ use super::block::{Block, LANES_AN_OPERATION};
 use super::footprint::Footprint;
 use super::history::{History, Past, Touch, race};
 use super::report::{Cause, Finding, Flaw};
-use super::run::{Copy, Setting, State, Stop};
+use super::run::{Copy, Mode, Setting, State, Stop};
 use super::scenarios::Call;
 use crate::tile::Tile;
 
@@ -22,8 +22,8 @@ impl Block<'_> {
     pub fn access(&mut self, op: &Op) -> Result<(), Stop> {
         self.forget(&op.results)?;
         // Outside parallel loops the first block alone stores.
-        let idle =
-            self.setting.dry || (op.is_store() && self.iteration.is_none() && self.number > 0);
+        let idle = self.setting.mode == Mode::Control
+            || (op.is_store() && self.iteration.is_none() && self.number > 0);
         let Some(place) = op.place().filter(|_| self.slice.watches(op) && !idle) else {
             return Ok(());
         };

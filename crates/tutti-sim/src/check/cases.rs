@@ -57,9 +57,10 @@ pub struct Cases {
 
 impl Cases {
     /// `kernel` is tile IR with its tile sizes, and `signature` gives the scalars' defaults.
-    pub fn new(signature: &Signature, kernel: &Kernel) -> Self {
+    /// Those that are named in `set` are the user's own.
+    pub fn new(signature: &Signature, set: &[&str], kernel: &Kernel) -> Self {
         let slice = Slice::new(kernel, &[]);
-        let inputs = Inputs::new(signature, &slice);
+        let inputs = Inputs::new(signature, set, &slice);
         let (all, unfinished) = search::run(&slice, &inputs);
         Self { all, signature: inputs.signature, slice, unfinished }
     }
@@ -100,7 +101,7 @@ impl Cases {
             return doubts.add(
                 self.slice.start(),
                 reason.into(),
-                "see whether the assertions contradict each other",
+                "see whether the assertions can hold when every rank passes the same scalars",
             );
         }
         if self.unfinished {

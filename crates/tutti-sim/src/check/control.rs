@@ -6,7 +6,7 @@ use tutti_ir::{Extent, Op, OpKind};
 use super::block::Block;
 use super::history::Iteration;
 use super::report::Cause;
-use super::run::Stop;
+use super::run::{Mode, Stop};
 use crate::frame::Ranges;
 use crate::tile::Tile;
 
@@ -125,7 +125,12 @@ impl Block<'_> {
         let mut ranges = self.frame.ranges(op, header);
         for (position, axis) in op.kind.axes().iter().enumerate() {
             if ranges.count(position) > MANY_TILES && !self.frame.kernel.axes[axis.index()].pinned {
-                ranges.stretch(position, FEW_TILES);
+                match self.setting.mode {
+                    Mode::FirstTiles if self.iteration.is_none() => {
+                        ranges.cut(position, FEW_TILES.into())
+                    }
+                    _ => ranges.stretch(position, FEW_TILES),
+                }
                 self.setting.state.borrow_mut().stretched = true;
             }
         }

@@ -40,6 +40,15 @@ pub struct Copy {
     pub rank: usize,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Whole,
+    /// Of a parallel loop with many tiles, only the first run, but at their true size.
+    FirstTiles,
+    /// Accesses are left out, to see only how far control gets.
+    Control,
+}
+
 /// What is being checked.
 pub struct Subject<'a> {
     pub signature: &'a Signature,
@@ -52,13 +61,13 @@ pub struct Subject<'a> {
 pub struct Setting<'a> {
     pub subject: &'a Subject<'a>,
     pub calls: &'a [Call],
+    /// The ranks that are followed.
     pub world: usize,
     /// Each rank has this many actors: its blocks, and last its caller.
     pub stride: usize,
     /// The most operations.
     pub limit: u64,
-    /// Whether accesses are left out, to see only how far control gets.
-    pub dry: bool,
+    pub mode: Mode,
     pub state: RefCell<State>,
 }
 
@@ -209,7 +218,7 @@ impl Setting<'_> {
         };
         let calls: Vec<String> = self.calls.iter().map(describe).collect();
         let tiles = if stretched { ", with longer tiles where there are many" } else { "" };
-        format!("world {}, calls {}{tiles}", self.world, calls.join(", "))
+        format!("world {}, calls {}{tiles}", self.subject.slices[0].kernel.world, calls.join(", "))
     }
 
     fn run(&self) -> Result<(), Stop> {
@@ -245,29 +254,34 @@ async fn together(mut tasks: Vec<Task<'_>>) -> Result<(), Stop> {
 
 /// Follows `calls` for at most `limit` operations.
 pub fn run(subject: &Subject, calls: &[Call], limit: u64) -> State {
-    let setting = |dry| Setting {
-        subject,
-        calls,
-        world: subject.slices[0].kernel.world as usize,
-        stride: calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1,
-        limit,
-        dry,
-        state: RefCell::default(),
+    let world = subject.slices.iter().map(Slice::distinct_ranks).max().unwrap_or(1) as usize;
+    let stride = calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1;
+    let follow = |mode| {
+        let setting =
+            Setting { subject, calls, world, stride, limit, mode, state: RefCell::default() };
+        let (outcome, mut state) = (setting.run(), setting.state.take());
+        let is_refused = matches!(outcome, Err(Stop::Refused));
+        if let Err(Stop::Flaw(finding)) = outcome {
+            let circumstances = setting.circumstances(state.stretched && mode == Mode::Whole);
+            let timeline = std::mem::take(&mut state.timeline);
+            state.finding = Some(Box::new(Finding { circumstances, timeline, ..*finding }));
+        }
+        (state, is_refused)
     };
-    // What goes wrong in a call that fails an assertion later is no flaw of the kernel.
-    let is_refused = || {
-        let mut ops = subject.slices.iter().flat_map(|slice| slice.kernel.body.walk());
-        ops.any(|op| matches!(op.kind, OpKind::Assert(_)))
-            && matches!(setting(true).run(), Err(Stop::Refused))
-    };
-    let setting = setting(false);
-    let (outcome, mut state) = (setting.run(), setting.state.take());
-    if let Err(Stop::Flaw(finding)) = outcome
-        && !is_refused()
-    {
-        let (circumstances, timeline) =
-            (setting.circumstances(state.stretched), std::mem::take(&mut state.timeline));
-        state.finding = Some(Box::new(Finding { circumstances, timeline, ..*finding }));
+    let (mut state, _) = follow(Mode::Whole);
+    // A long tile can hide a race between the short ones that it stands for. Other flaws of a
+    // part of a loop may be due to the part that is missing.
+    if state.stretched {
+        let (first, _) = follow(Mode::FirstTiles);
+        state.operations += first.operations;
+        state.reached.extend(first.reached);
+        state.finding =
+            first.finding.filter(|finding| finding.flaw == Flaw::Race).or(state.finding);
     }
+    // What goes wrong in a call that fails an assertion later is no flaw of the kernel.
+    let mut ops = subject.slices.iter().flat_map(|slice| slice.kernel.body.walk());
+    state
+        .finding
+        .take_if(|_| ops.any(|op| matches!(op.kind, OpKind::Assert(_))) && follow(Mode::Control).1);
     state
 }

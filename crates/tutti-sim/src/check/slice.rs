@@ -2,7 +2,7 @@
 //! and what those depend on.
 
 use tutti_abi::Access;
-use tutti_ir::{Extent, Index, Kernel, Location, Op, OpKind, Region, TensorId, Value};
+use tutti_ir::{Binary, Extent, Index, Kernel, Location, Op, OpKind, Region, TensorId, Value};
 
 pub struct Slice {
     /// With no other operations. Values that nothing here needs are never defined.
@@ -51,6 +51,16 @@ impl Slice {
     /// Whether `op` itself is such an access, or a step with other ranks.
     pub fn acts(&self, op: &Op) -> bool {
         self.watches(op) || (op.regions.is_empty() && op.communicates())
+    }
+
+    /// How many ranks must be followed: one, if all do the same and never meet.
+    pub fn distinct_ranks(&self) -> u32 {
+        let involves_others = |op: &Op| {
+            matches!(op.kind, OpKind::Rank | OpKind::CheckRank)
+                || op.peer().is_some()
+                || (op.regions.is_empty() && op.communicates())
+        };
+        if self.kernel.body.walk().any(involves_others) { self.kernel.world } else { 1 }
     }
 
     /// Where to report what concerns the whole kernel.
@@ -120,15 +130,47 @@ fn data_values(kernel: &Kernel) -> Vec<bool> {
     is_data
 }
 
+/// For each value, whether it may differ between the iterations or the lanes of a loop.
+pub fn varying_values(kernel: &Kernel) -> Vec<bool> {
+    fn mark(kernel: &Kernel, region: &Region, in_loop: bool, varies: &mut [bool]) {
+        for op in &region.ops {
+            let is_loop = matches!(op.kind, OpKind::For | OpKind::Tiles(_));
+            for inner in &op.regions {
+                inner.params.iter().for_each(|param| varies[param.index()] = true);
+                mark(kernel, inner, in_loop || is_loop, varies);
+            }
+            let own = match &op.kind {
+                OpKind::Iota | OpKind::Length(_) | OpKind::Owner => true,
+                OpKind::Load(place) => in_loop && kernel.tensor(place.tensor).access.is_writable(),
+                _ => in_loop && !op.is_pure(),
+            };
+            let own = own || op.operands.iter().any(|operand| varies[operand.index()]);
+            op.results.iter().for_each(|result| varies[result.index()] = own);
+        }
+    }
+    let mut varies = vec![false; kernel.types.len()];
+    mark(kernel, &kernel.body, false, &mut varies);
+    varies
+}
+
 /// For each tensor, whether two of its accesses can conflict. On ordinary memory they cannot if
-/// none is a store, or if they stay within the tiles of one parallel loop.
+/// none is a store, or if they stay within the tiles of one parallel loop, all shifted alike.
 fn may_conflict(kernel: &Kernel) -> Vec<bool> {
-    let tensors = &kernel.signature.tensors;
+    let (tensors, definitions, varies) =
+        (&kernel.signature.tensors, kernel.definitions(), varying_values(kernel));
+    let shifts = |start: Value, begin: Value| {
+        let is_shift = |op: &Op| {
+            matches!(op.kind, OpKind::Binary(Binary::Add | Binary::Sub))
+                && op.operands[0] == begin
+                && !varies[op.operands[1].index()]
+        };
+        start == begin || definitions[start.index()].is_some_and(is_shift)
+    };
     let mut ways: Vec<Vec<_>> = vec![vec![]; tensors.len()];
     let mut is_stored = vec![false; tensors.len()];
     for outer in &kernel.body.ops {
         for (op, place) in outer.walk().filter_map(|op| Some((op, op.place()?))) {
-            ways[place.tensor.index()].push(own_axes(kernel, outer, op));
+            ways[place.tensor.index()].push(own_axes(kernel, outer, op, shifts));
             is_stored[place.tensor.index()] |= op.is_store();
         }
     }
@@ -139,17 +181,21 @@ fn may_conflict(kernel: &Kernel) -> Vec<bool> {
     tensors.iter().map(|tensor| tensor.access).zip(ways).zip(is_stored).map(conflicts).collect()
 }
 
-/// If `outer` is a tile loop, and `access` goes through each of its variables as it is: those, each
-/// with the tensor's axis that it indexes.
-fn own_axes(kernel: &Kernel, outer: &Op, access: &Op) -> Option<Vec<(Value, usize)>> {
+/// If `outer` is a tile loop, and `access` runs along each of its axes from a start that `shifts`
+/// the tile's own: those starts, each with the tensor's axis that it indexes.
+fn own_axes(
+    kernel: &Kernel,
+    outer: &Op,
+    access: &Op,
+    shifts: impl Fn(Value, Value) -> bool,
+) -> Option<Vec<(usize, Value)>> {
     let OpKind::Tiles(axes) = &outer.kind else { return None };
     let shape = &kernel.moved_type(access).shape;
-    let position = |(&axis, &begin)| {
-        let is_own = |(index, operand): (Index, Value)| {
-            operand == begin
-                && matches!(index, Index::Run(dimension) if shape[dimension as usize] == Extent::Tile(axis))
-        };
-        Some((begin, access.indices().position(is_own)?))
+    let find = |(&axis, &begin)| {
+        access.indices().enumerate().find_map(|(position, (index, start))| {
+            let runs = matches!(index, Index::Run(dimension) if shape[dimension as usize] == Extent::Tile(axis));
+            (runs && shifts(start, begin)).then_some((position, start))
+        })
     };
-    axes.iter().zip(&outer.regions[0].params).map(position).collect()
+    axes.iter().zip(&outer.regions[0].params).map(find).collect()
 }

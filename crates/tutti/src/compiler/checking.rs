@@ -96,7 +96,8 @@ impl Compiler {
     /// Checks calls that take turns among `subjects`.
     fn check_turns(&self, subjects: &[Subject], options: Options) -> Result<Coverage, Error> {
         let Subject { meaning, cases, .. } = &subjects[0];
-        let cases = Some(cases.get_or_init(|| Cases::new(&self.signature, meaning)));
+        let set: Vec<&str> = self.requested.keys().map(String::as_str).collect();
+        let cases = Some(cases.get_or_init(|| Cases::new(&self.signature, &set, meaning)));
         let variants: Vec<&Variant> = subjects.iter().map(|subject| &subject.variant).collect();
         check(&self.signature, &variants, Options { cases, ..options }).map_err(|finding| {
             let show = |Subject { config: (reading, config), .. }: &Subject| {

@@ -160,7 +160,7 @@ fn vast_ranges() {
     for (block, statement, warning) in [
         ("None", "x[t] = 1", ""),
         ("None", "x[t + 1] = 1", ""),
-        ("4", "x[t + 1] = 1", "would take too long to find out"),
+        ("4", "x[t] = x[t + (1 << 50)]", "would take too long to find out"),
         ("None", "x[t] = x[2 * t.index + (1 << 50)]", "were not followed to their end"),
     ] {
         folder.write("k.tutti", format!("@kernel\ndef k(x: InOut[T, N]):\n    for t in tile(1 << 40, block={block}):\n        {statement}\n"));

@@ -26,6 +26,10 @@ pub struct Input {
     pub usual: RangeInclusive<i128>,
     pub all: RangeInclusive<i128>,
     pub is_rank: bool,
+    /// Whether the user has given its value.
+    pub is_set: bool,
+    /// Whether a condition wants it equal to something of other inputs, so that they must grow together.
+    pub is_tied: bool,
     /// Values at which kernels tend to change.
     pub samples: Vec<i128>,
 }
@@ -95,6 +99,8 @@ struct Uses {
     /// To name a rank, and to be compared with `rank`.
     peers: BTreeSet<usize>,
     ranks: BTreeSet<usize>,
+    /// In a test for equality with another.
+    tied: BTreeSet<usize>,
     constants: BTreeSet<i128>,
     moduli: BTreeSet<i128>,
 }
@@ -136,6 +142,11 @@ impl Uses {
                         op.operands.iter().filter(is_scalar).flat_map(|&value| of(&[value])),
                     )
                 }
+                OpKind::Compare(Compare::Eq | Compare::Ne)
+                    if op.operands.iter().all(|operand| !sources[operand.index()].is_empty()) =>
+                {
+                    uses.tied.extend(of(&op.operands))
+                }
                 OpKind::Binary(binary @ (Binary::Mod | Binary::And)) => {
                     let modulus = origin(op.operands[1]).and_then(constant);
                     uses.moduli
@@ -152,7 +163,7 @@ impl Uses {
 }
 
 impl Inputs {
-    pub fn new(signature: &Signature, slice: &Slice) -> Self {
+    pub fn new(signature: &Signature, set: &[&str], slice: &Slice) -> Self {
         let (kernel, uses) = (&slice.kernel, Uses::of(slice));
         let (world, units) = (i128::from(kernel.world), units(kernel));
         let spread = |all: &BTreeSet<i128>| {
@@ -173,8 +184,10 @@ impl Inputs {
             .collect();
         let (mut signature, mut varied, mut start) = (signature.clone(), vec![], vec![]);
         for (index, scalar) in signature.scalars.iter_mut().enumerate() {
+            let is_set = !scalar.is_dimension() && set.contains(&&*scalar.name);
             if let ScalarRole::Parameter(Some(Number::Int(default))) = scalar.role
                 && uses.peers.contains(&index)
+                && !is_set
                 && !(0..world).contains(&default)
             {
                 scalar.role = ScalarRole::Parameter(None);
@@ -196,6 +209,7 @@ impl Inputs {
                 continue;
             }
             let usual = match default {
+                Some(default) if is_set => default..=default,
                 _ if is_rank => 0..=(world - 1).min(*all.end()),
                 Some(default) if !uses.steering.contains(&index) => default..=default,
                 _ if dtype.is_float() => all.clone(),
@@ -219,7 +233,8 @@ impl Inputs {
                     constants.iter().copied().chain(large).flat_map(|value| [value, -value]);
                 small.chain(suggested).collect()
             };
-            varied.push(Input { scalar: index, usual, all, is_rank, samples });
+            let is_tied = uses.tied.contains(&index) && !is_rank && !dtype.is_float();
+            varied.push(Input { scalar: index, usual, all, is_rank, is_set, is_tied, samples });
         }
         Self { signature, varied, start, constants, moduli }
     }
@@ -263,17 +278,25 @@ impl Inputs {
         })
     }
 
-    /// The inputs that are outside their usual values and their defaults.
+    /// Whether `input` has a default, and another value at `point`.
+    pub fn is_overridden(&self, input: &Input, point: &Point) -> bool {
+        let scalar = &self.signature.scalars[input.scalar];
+        scalar.bind(None).is_ok_and(|default| default != word(scalar.dtype, point[input.scalar]))
+    }
+
+    /// The inputs that have neither a usual value nor their default.
     pub fn odd(&self, point: &Point) -> impl Iterator<Item = &Input> {
         self.varied.iter().filter(|input| {
-            let (at, scalar) = (point[input.scalar], &self.signature.scalars[input.scalar]);
-            !input.usual.contains(&at) && scalar.bind(None) != Ok(word(scalar.dtype, at))
+            let is_default = self.signature.scalars[input.scalar].bind(None).is_ok()
+                && !self.is_overridden(input, point);
+            !input.usual.contains(&point[input.scalar]) && !is_default
         })
     }
 
     /// What is odd about the value of `input`.
     pub fn oddity(&self, input: &Input) -> String {
         let what = match () {
+            () if input.is_set => "does not have the value that it is set to",
             () if input.is_rank => "is not a rank",
             () if input.usual.start() == input.usual.end() => "does not have its default",
             () => "is negative",

@@ -95,7 +95,14 @@ impl Overlaps {
     }
 
     /// Adds the features of the accesses so far, forgets those, and gives the work that it took.
-    pub fn drain(&mut self, kernel: &Kernel, path: u64, features: &mut Vec<Feature>) -> u64 {
+    /// Each of `laps` says how often some index has come round.
+    pub fn drain(
+        &mut self,
+        kernel: &Kernel,
+        path: u64,
+        laps: &[u64],
+        features: &mut Vec<Feature>,
+    ) -> u64 {
         let mut work = 4 * self.touches.len();
         for touch in &self.touches {
             let sides = touch.axes.iter().map(|Interval { positions, length, .. }| {
@@ -113,6 +120,7 @@ impl Overlaps {
             for a in group {
                 // An access of a peer's memory may meet that peer's caller.
                 details.push(digest((a.site, a.by.rank == a.copy.1, a.by.tiles)));
+                details.extend(laps.iter().map(|lap| digest((a.site, a.by.tiles, lap))));
                 // Whether a load of scratch is covered depends on all the stores together.
                 let mut cover = 0u64;
                 for b in group.iter().filter(|b| b.site.1) {

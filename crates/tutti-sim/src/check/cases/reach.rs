@@ -67,7 +67,7 @@ impl Walk<'_> {
                         }
                         _ => "no call that was tried enters this loop, so it is not checked",
                     };
-                    let help = "remove what can never run; or else give scalars that reach it with `--set`";
+                    let help = "remove what can never run; or give scalars that reach it with `--set`, which every rank then passes";
                     self.doubts.add(op.location, reason.into(), help);
                 }
                 self.facts.truncate(outer);

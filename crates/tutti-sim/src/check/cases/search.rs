@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashSet;
 
-use super::inputs::{Input, Inputs, Point};
+use super::inputs::{GREATEST, Input, Inputs, Point};
 use super::sketch::{Feature, Sketch, Sketcher, digest};
 use super::{Case, Worth};
 use crate::check::slice::Slice;
@@ -80,7 +80,10 @@ impl Search<'_> {
                 continue;
             }
             for input in &self.inputs.varied {
-                self.go_along(&point, input);
+                self.go_along(&point, input, false);
+            }
+            if let Some(input) = self.inputs.varied.iter().find(|input| input.is_tied) {
+                self.go_along(&point, input, true);
             }
             *spent += self.sketcher.work - before;
             if self.sketcher.work > MAX_WORK {
@@ -90,14 +93,31 @@ impl Search<'_> {
         false
     }
 
-    fn go_along(&mut self, from: &Point, input: &Input) {
-        let range = if self.usual.is_some() { &input.all } else { &input.usual };
-        let at = |value| {
+    /// Varies `input`, or else multiplies it `together` with all that are tied.
+    fn go_along(&mut self, from: &Point, input: &Input, together: bool) {
+        let range_of = |input: &Input| {
+            if self.usual.is_some() { input.all.clone() } else { input.usual.clone() }
+        };
+        let tied: Vec<_> = self
+            .inputs
+            .varied
+            .iter()
+            .filter(|input| input.is_tied)
+            .map(|input| (input.scalar, range_of(input)))
+            .collect();
+        let (range, own) =
+            if together { (1..=GREATEST, 1) } else { (range_of(input), from[input.scalar]) };
+        let at = |value: i128| {
             let mut point = from.clone();
-            point[input.scalar] = value;
+            match together {
+                true => tied.iter().for_each(|(scalar, range)| {
+                    point[*scalar] = (point[*scalar] * value).clamp(*range.start(), *range.end())
+                }),
+                false => point[input.scalar] = value,
+            }
             point
         };
-        if !self.lines.insert(digest((input.scalar, range, at(0)))) {
+        if !self.lines.insert(digest((input.scalar, &range, at(1)))) {
             return;
         }
         let (inputs, mut line) = (self.inputs, BTreeMap::new());
@@ -108,7 +128,6 @@ impl Search<'_> {
                 );
             }
         };
-        let own = from[input.scalar];
         for value in
             input.samples.iter().copied().chain([own, own + 1, *range.start(), *range.end()])
         {
@@ -164,7 +183,7 @@ impl Search<'_> {
     /// Keeps `point` if it has something new: as a lead, and as a case if it is a call to check.
     fn consider(&mut self, point: Point, sketch: &Sketch) {
         let (size, odd) = (self.inputs.size(&point), self.inputs.odd(&point).collect::<Vec<_>>());
-        let no_rank = odd.iter().find(|input| input.is_rank).copied();
+        let unmeant = odd.iter().find(|input| input.is_rank || input.is_set).copied();
         // The kernel's own condition asks for a value that nothing usual can stand in for.
         let branches_off = |known: &FxHashSet<Feature>| {
             sketch
@@ -176,8 +195,12 @@ impl Search<'_> {
         if sketch.wraps && size > SMALL && !branches_off(&self.seen) {
             return;
         }
-        // A rank that does not exist ends a call with a report, so an odd value that gives one is harmless.
-        let is_call = !sketch.refused && (odd.is_empty() || !sketch.names_no_rank);
+        // A rank that does not exist ends a call with a report, so it is the caller's own doing if
+        // that has passed an odd value, or put another in place of a default.
+        let overrides =
+            || self.inputs.varied.iter().any(|input| self.inputs.is_overridden(input, &point));
+        let is_harmless = sketch.names_no_rank && (!odd.is_empty() || overrides());
+        let is_call = !sketch.refused && !is_harmless;
         let mut new = BTreeSet::new();
         for &(worth, feature) in &sketch.features {
             let feature = match worth {
@@ -191,7 +214,7 @@ impl Search<'_> {
         let Some(&first) = new.first() else { return };
         if let Some(&worth) = new.iter().find(|worth| !matches!(worth, Worth::Lead | Worth::Hunch))
         {
-            let oddity = no_rank
+            let oddity = unmeant
                 .or(odd.first().copied().filter(|_| !invited))
                 .map(|input| self.inputs.oddity(input));
             let details =

@@ -3,6 +3,7 @@
 //! It goes through only the first and the last iteration of a loop, and computes only the first and
 //! the last lane of a tile. It guides the choice of calls, and no verdict rests on it.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
@@ -12,7 +13,7 @@ use tutti_ir::{Binary, Extent, Index, Op, OpKind, Region, Value};
 use super::Worth;
 use super::inputs::GREATEST;
 use super::overlaps::{Interval, Overlaps, Toucher};
-use crate::check::slice::Slice;
+use crate::check::slice::{Slice, varying_values};
 
 /// Something that one call has and another may lack.
 pub type Feature = (Worth, u64);
@@ -50,6 +51,11 @@ pub struct Sketcher<'a> {
     /// For each condition, a digest of how the comparisons in it came out. Then that of all assertions.
     parts: Vec<u64>,
     asserted: u64,
+    varies: Vec<bool>,
+    /// The iterations of the innermost loop.
+    iterations: i128,
+    /// For each remainder of a varying value, how often it has come round: up to twice.
+    laps: BTreeMap<Value, i128>,
     /// The length of the current tile on each axis.
     lengths: Vec<u64>,
     toucher: Toucher,
@@ -60,10 +66,9 @@ pub struct Sketcher<'a> {
 impl<'a> Sketcher<'a> {
     pub fn new(slice: &'a Slice) -> Self {
         let kernel = &slice.kernel;
-        let differ = kernel.body.walk().any(|op| op.kind == OpKind::Rank || op.peer().is_some());
         Self {
             slice,
-            ranks: if differ { kernel.world } else { 1 },
+            ranks: slice.distinct_ranks(),
             work: 0,
             limit: 0,
             words: vec![],
@@ -71,6 +76,9 @@ impl<'a> Sketcher<'a> {
             values: vec![None; kernel.types.len()],
             parts: vec![0; kernel.types.len()],
             asserted: 0,
+            varies: varying_values(kernel),
+            iterations: 0,
+            laps: BTreeMap::new(),
             lengths: vec![0; kernel.axes.len()],
             toucher: Toucher::default(),
             overlaps: Overlaps::default(),
@@ -103,7 +111,10 @@ impl<'a> Sketcher<'a> {
             self.region(&kernel.body);
         }
         let mut sketch = std::mem::take(&mut self.sketch);
-        self.work += self.overlaps.drain(kernel, sketch.path, &mut sketch.features);
+        let mut laps = std::mem::take(&mut self.laps);
+        laps.retain(|_, laps| *laps > 0);
+        let laps: Vec<u64> = laps.into_iter().map(digest).collect();
+        self.work += self.overlaps.drain(kernel, sketch.path, &laps, &mut sketch.features);
         sketch.features.push((Worth::Hunch, std::mem::take(&mut self.asserted)));
         sketch.features.push((Worth::Combination, sketch.path));
         sketch.features.sort_unstable();
@@ -167,6 +178,7 @@ impl<'a> Sketcher<'a> {
                     {
                         self.values[result.index()] = self.compute(op);
                         self.follow_parts(op, result);
+                        self.count_laps(op, result);
                     }
                 }
             }
@@ -182,6 +194,26 @@ impl<'a> Sketcher<'a> {
             parts.fold(digest(self.values[result.index()]), |all, part| digest((all, part)));
         if let OpKind::Binary(_) = op.kind {
             self.note(Worth::Hunch, op, self.parts[result.index()]);
+        }
+    }
+
+    /// An index that comes round meets its own earlier values, as in a ring of slots.
+    fn count_laps(&mut self, op: &Op, result: Value) {
+        let OpKind::Binary(binary @ (Binary::Mod | Binary::And)) = op.kind else { return };
+        let dtype = self.slice.kernel.ty(result).dtype;
+        let [value, modulus] = [0, 1].map(|index| {
+            self.values[op.operands[index].index()].map(|[_, last]| dtype.integer(last))
+        });
+        if let Some(modulus) =
+            modulus.filter(|_| dtype.is_integer() && self.varies[op.operands[0].index()])
+        {
+            // A carried counter is known only at first, and is taken to count the iterations.
+            let laps = floor_div(
+                value.unwrap_or(self.iterations - 1),
+                modulus + i128::from(binary == Binary::And),
+            );
+            let most = self.laps.entry(result).or_default();
+            *most = laps.clamp(*most, 2);
         }
     }
 
@@ -246,6 +278,7 @@ impl<'a> Sketcher<'a> {
                 (self.toucher.tiles, self.toucher.tile) =
                     (count.min(2) as u8, if last { count - 1 } else { 0 });
             }
+            self.iterations = count;
             self.hand_on(&op.results, &body.params[indices..]);
             self.region(body);
             self.hand_on(&body.yields, &op.results);
