@@ -11,7 +11,7 @@ use serde_json::Value;
 use tutti_bundle::{Bundle, MANIFEST, Settings, Table, digest};
 use tutti_front::Definition;
 use tutti_ir::{Config, Target, Verified};
-use tutti_sim::check::{Options, Variant, check};
+use tutti_sim::check::{Cases, Options, Variant, check};
 use tutti_syntax::Source;
 
 use crate::harness::{Folder, Suite, files};
@@ -169,8 +169,11 @@ fn any_config(kernel: &Verified, random: &mut Rng) -> (Config, &'static Target) 
 fn lower(kernel: Verified, random: &mut Rng) {
     let (config, target) = any_config(&kernel, random);
     if let Ok((lowered, tiles)) = tutti_lower::synchronise(&kernel, &config, target) {
-        let options = Options::default();
-        drop(check(&kernel.parameters(), &[&Variant { kernel: lowered, tiles }], options));
+        let (signature, meaning) =
+            (kernel.parameters(), tutti_lower::schedule(&kernel, &config).unwrap());
+        let cases = Cases::new(&signature, &[], &meaning);
+        let options = Options { cases: Some(&cases), thorough: true, ..Options::default() };
+        drop(check(&signature, &[&Variant { kernel: lowered, tiles }], options));
     }
     drop(tutti_lower::lower(&kernel, &config, target, Default::default()));
 }

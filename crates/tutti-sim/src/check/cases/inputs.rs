@@ -67,6 +67,20 @@ fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
     sources
 }
 
+/// The operation that gives a value, before any conversion or broadcast.
+fn origin<'a>(definitions: &[Option<&'a Op>], value: Value) -> Option<&'a Op> {
+    let passes_on = |op: &&Op| matches!(op.kind, OpKind::Convert | OpKind::Broadcast);
+    std::iter::successors(definitions[value.index()], |op| {
+        definitions[op.operands.first()?.index()]
+    })
+    .find(|op| !passes_on(op))
+}
+
+/// Whether `value` is a scalar just as the caller passes it.
+pub fn is_scalar(definitions: &[Option<&Op>], value: Value) -> bool {
+    origin(definitions, value).is_some_and(|op| matches!(op.kind, OpKind::Scalar(_)))
+}
+
 fn coordinate(dtype: DType, word: u64) -> i128 {
     let sign = 1 << (dtype.carried().bits() - 1);
     match dtype.is_float() {
@@ -109,14 +123,7 @@ impl Uses {
     fn of(slice: &Slice) -> Self {
         let (kernel, mut uses) = (&slice.kernel, Self::default());
         let (sources, definitions) = (sources(kernel), kernel.definitions());
-        // The operation that gives a value, before any conversion or broadcast.
-        let origin = |value: Value| {
-            let passes_on = |op: &&Op| matches!(op.kind, OpKind::Convert | OpKind::Broadcast);
-            std::iter::successors(definitions[value.index()], |op| {
-                definitions[op.operands.first()?.index()]
-            })
-            .find(|op| !passes_on(op))
-        };
+        let origin = |value| origin(&definitions, value);
         let constant = |op: &Op| match (&op.kind, kernel.ty(op.results[0]).dtype) {
             (OpKind::Const(bits), dtype) if dtype.is_integer() => Some(dtype.integer(*bits)),
             _ => None,
@@ -135,12 +142,8 @@ impl Uses {
                 }
                 OpKind::CheckRank => uses.peers.extend(of(&op.operands)),
                 OpKind::Compare(Compare::Eq | Compare::Ne) if op.operands.iter().any(is_rank) => {
-                    let is_scalar = |&&value: &&Value| {
-                        origin(value).is_some_and(|op| matches!(op.kind, OpKind::Scalar(_)))
-                    };
-                    uses.ranks.extend(
-                        op.operands.iter().filter(is_scalar).flat_map(|&value| of(&[value])),
-                    )
+                    let given = op.operands.iter().filter(|&&value| is_scalar(&definitions, value));
+                    uses.ranks.extend(given.flat_map(|&value| of(&[value])))
                 }
                 OpKind::Compare(Compare::Eq | Compare::Ne)
                     if op.operands.iter().all(|operand| !sources[operand.index()].is_empty()) =>
@@ -294,12 +297,13 @@ impl Inputs {
     }
 
     /// What is odd about the value of `input`.
-    pub fn oddity(&self, input: &Input) -> String {
+    pub fn oddity(&self, input: &Input, point: &Point) -> String {
+        let at = point[input.scalar];
         let what = match () {
             () if input.is_set => "does not have the value that it is set to",
-            () if input.is_rank => "is not a rank",
-            () if input.usual.start() == input.usual.end() => "does not have its default",
-            () => "is negative",
+            () if input.is_rank && !input.usual.contains(&at) => "is not a rank",
+            () if at < 0 && input.usual.start() != input.usual.end() => "is negative",
+            () => "does not have its default",
         };
         format!("`{}` {what}", self.signature.scalars[input.scalar].name)
     }

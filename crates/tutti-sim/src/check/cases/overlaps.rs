@@ -119,7 +119,8 @@ impl Overlaps {
             let is_scratch = kernel.tensor(group[0].copy.0).access == Access::Scratch;
             for a in group {
                 // An access of a peer's memory may meet that peer's caller.
-                details.push(digest((a.site, a.by.rank == a.copy.1, a.by.tiles)));
+                let distance = a.copy.1.wrapping_add(kernel.world - a.by.rank) % kernel.world;
+                details.push(digest((a.site, distance, a.by.tiles)));
                 details.extend(laps.iter().map(|lap| digest((a.site, a.by.tiles, lap))));
                 // Whether a load of scratch is covered depends on all the stores together.
                 let mut cover = 0u64;

@@ -195,16 +195,15 @@ impl Search<'_> {
         if sketch.wraps && size > SMALL && !branches_off(&self.seen) {
             return;
         }
-        // A rank that does not exist ends a call with a report, so it is the caller's own doing if
-        // that has passed an odd value, or put another in place of a default.
-        let overrides =
-            || self.inputs.varied.iter().any(|input| self.inputs.is_overridden(input, &point));
-        let is_harmless = sketch.names_no_rank && (!odd.is_empty() || overrides());
-        let is_call = !sketch.refused && !is_harmless;
+        // A rank that does not exist ends a call with a report, and the defaults may be all that is meant.
+        let overridden =
+            self.inputs.varied.iter().find(|input| self.inputs.is_overridden(input, &point));
+        let unmeant =
+            unmeant.or(odd.first().copied().or(overridden).filter(|_| sketch.names_no_rank));
         let mut new = BTreeSet::new();
         for &(worth, feature) in &sketch.features {
             let feature = match worth {
-                _ if is_call => (worth, feature),
+                _ if !sketch.refused => (worth, feature),
                 Worth::Combination => break,
                 Worth::Branch | Worth::Lead => (Worth::Lead, digest((feature, "refused"))),
                 Worth::Detail | Worth::Hunch => (Worth::Hunch, digest((feature, "refused"))),
@@ -216,7 +215,7 @@ impl Search<'_> {
         {
             let oddity = unmeant
                 .or(odd.first().copied().filter(|_| !invited))
-                .map(|input| self.inputs.oddity(input));
+                .map(|input| self.inputs.oddity(input, &point));
             let details =
                 sketch.features.iter().filter(|feature| feature.0 == Worth::Detail).count();
             self.cases.push((

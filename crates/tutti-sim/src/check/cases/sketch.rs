@@ -11,7 +11,7 @@ use tutti_abi::{DType, elementwise, floats, floor_div};
 use tutti_ir::{Binary, Extent, Index, Op, OpKind, Region, Value};
 
 use super::Worth;
-use super::inputs::GREATEST;
+use super::inputs::{GREATEST, is_scalar};
 use super::overlaps::{Interval, Overlaps, Toucher};
 use crate::check::slice::{Slice, varying_values};
 
@@ -28,8 +28,9 @@ pub struct Sketch {
     pub features: Vec<Feature>,
     /// A digest of every rank's branches and steps.
     pub path: u64,
-    /// Whether an assertion fails, or a shape is invalid.
+    /// Whether an assertion fails, a shape is invalid, or a scalar that is a peer is no rank.
     pub refused: bool,
+    /// Whether a peer that the kernel computes is no rank.
     pub names_no_rank: bool,
     /// Whether arithmetic of 32 bits or more wraps.
     pub wraps: bool,
@@ -52,6 +53,7 @@ pub struct Sketcher<'a> {
     parts: Vec<u64>,
     asserted: u64,
     varies: Vec<bool>,
+    definitions: Vec<Option<&'a Op>>,
     /// The iterations of the innermost loop.
     iterations: i128,
     /// For each remainder of a varying value, how often it has come round: up to twice.
@@ -77,6 +79,7 @@ impl<'a> Sketcher<'a> {
             parts: vec![0; kernel.types.len()],
             asserted: 0,
             varies: varying_values(kernel),
+            definitions: kernel.definitions(),
             iterations: 0,
             laps: BTreeMap::new(),
             lengths: vec![0; kernel.axes.len()],
@@ -156,13 +159,7 @@ impl<'a> Sketcher<'a> {
                         self.integer(op.operands[0]) == Some(0) && !self.toucher.uncertain;
                     self.asserted = digest((self.asserted, self.parts[op.operands[0].index()]));
                 }
-                OpKind::CheckRank => {
-                    let world = self.slice.kernel.world.into();
-                    let exists =
-                        self.integer(op.operands[0]).is_none_or(|peer| (0..world).contains(&peer));
-                    self.sketch.names_no_rank |= !exists;
-                    self.note(Worth::Detail, op, exists);
-                }
+                OpKind::CheckRank => self.check_rank(op),
                 OpKind::Signal(_) | OpKind::Wait(_) => {
                     let peer = self.integer(op.operands[0]);
                     self.note(
@@ -183,6 +180,16 @@ impl<'a> Sketcher<'a> {
                 }
             }
         }
+    }
+
+    fn check_rank(&mut self, op: &Op) {
+        let (peer, world) = (op.operands[0], self.slice.kernel.world.into());
+        let exists = self.integer(peer).is_none_or(|peer| (0..world).contains(&peer));
+        match is_scalar(&self.definitions, peer) {
+            true => self.sketch.refused |= !exists && !self.toucher.uncertain,
+            false => self.sketch.names_no_rank |= !exists,
+        }
+        self.note(Worth::Detail, op, exists);
     }
 
     fn follow_parts(&mut self, op: &Op, result: Value) {
