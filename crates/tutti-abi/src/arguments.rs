@@ -7,13 +7,13 @@ use crate::{Access, DType, Size, Tensor};
 /// The symmetric memory through which a kernel's collectives go. It is passed after all tensors,
 /// as one more with a row of bytes for each block, and starts with every bit set.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mailboxes {
+pub struct ExchangeBuffers {
     pub block_bytes: u64,
     /// How much of a row's start is `u32` step counters.
     pub counter_bytes: u32,
 }
 
-impl Mailboxes {
+impl ExchangeBuffers {
     /// Their place among a launch's tensors. Its lengths are not used.
     pub fn tensor(name: &str) -> Tensor {
         Tensor {

@@ -14,7 +14,7 @@ mod signature;
 mod size;
 pub mod state;
 
-pub use arguments::{ArgumentLayout, Mailboxes, Resources, TensorWords};
+pub use arguments::{ArgumentLayout, ExchangeBuffers, Resources, TensorWords};
 pub use arithmetic::{Binary, Compare, Unary};
 pub use assertion::{Assertion, Formula, Term};
 pub use dtype::DType;

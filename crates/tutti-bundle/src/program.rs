@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_abi::{
-    Access, ArgumentLayout, DType, MAX_WORLD, Mailboxes, Resources, Signature, Size, Tensor,
+    Access, ArgumentLayout, DType, ExchangeBuffers, MAX_WORLD, Resources, Signature, Size, Tensor,
 };
 
 /// Values by name, each as it is written after `--set NAME=`.
@@ -75,7 +75,7 @@ pub struct Variant {
     pub overlap: bool,
     /// The tensors that the runtime passes after the parameters.
     pub scratch: Vec<Tensor>,
-    pub mailboxes: Option<Mailboxes>,
+    pub mailboxes: Option<ExchangeBuffers>,
     /// A launch needs no more blocks than the greatest of these. Absent if there is no such bound.
     pub tiles: Option<Vec<Size>>,
 }
@@ -129,7 +129,7 @@ impl Program {
 
     /// The tensors of a launch of `variant`: the parameters, its scratch, and then its mailboxes.
     pub fn tensors(&self, variant: &Variant) -> Vec<Tensor> {
-        let mailboxes = variant.mailboxes.map(|_| Mailboxes::tensor("mailboxes"));
+        let mailboxes = variant.mailboxes.map(|_| ExchangeBuffers::tensor("mailboxes"));
         self.signature.tensors.iter().chain(&variant.scratch).cloned().chain(mailboxes).collect()
     }
 

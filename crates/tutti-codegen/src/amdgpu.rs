@@ -166,12 +166,12 @@ impl Vendor for Amdgpu {
                 Some(old)
             }
             // A block's barrier waits for no store there, and a write-back covers only finished ones.
-            Effect::Settle => ops.assembly(self.after_release()?, "~{memory}", &[], None),
-            Effect::Converge => {
+            Effect::DrainStores => ops.assembly(self.after_release()?, "~{memory}", &[], None),
+            Effect::BlockBarrier => {
                 converge(ops);
                 None
             }
-            Effect::ConvergeAny => Some(self.converge_any(ops, args[0])),
+            Effect::BlockBarrierAny => Some(self.converge_any(ops, args[0])),
             Effect::Shuffle(bits) => {
                 let lane = with(ops, "arith.andi", thread(ops), self.wave - 1);
                 let byte = with(ops, "arith.shli", with(ops, "arith.xori", lane, bits), 2);

@@ -82,8 +82,8 @@ impl Vendor for Host {
                 "i32",
                 &[("bin_op", "1 : i64"), ("ordering", ACQUIRE_RELEASE)],
             )),
-            Effect::Converge => request(ops, Service::Converge, None),
-            Effect::ConvergeAny => {
+            Effect::BlockBarrier => request(ops, Service::Converge, None),
+            Effect::BlockBarrierAny => {
                 let any = request(
                     ops,
                     Service::Converge,
@@ -103,7 +103,7 @@ impl Vendor for Host {
                 )?;
                 Some(ops.value("arith.trunci", &[other], "i32", &[]))
             }
-            Effect::Settle => None,
+            Effect::DrainStores => None,
             Effect::Clock => request(ops, Service::Clock, None),
             Effect::Pause => request(ops, Service::Pause, None),
             Effect::Exit => request(ops, Service::Exit, None),

@@ -48,7 +48,7 @@ pub fn generate(program: &Program, stage: Stage) -> Result<Vec<u8>, CodegenError
     let vendor: &dyn Vendor = match program.target.backend {
         Backend::Nvptx { ptx } => &nvptx::Nvptx { ptx },
         Backend::Amdgpu { writes_back } => {
-            &amdgpu::Amdgpu { writes_back, wave: program.target.wave, threads: program.threads }
+            &amdgpu::Amdgpu { writes_back, wave: program.target.warp, threads: program.threads }
         }
         Backend::Host => &host::Host,
     };

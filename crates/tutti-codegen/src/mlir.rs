@@ -5,8 +5,8 @@ use melior::dialect::DialectRegistry;
 use melior::ir::operation::OperationLike;
 use melior::ir::{Block, BlockLike, Module, Region, RegionLike};
 use melior::pass::{PassManager, conversion};
-use tutti_ir::Compare;
 use tutti_ir::thread::{Effect, Inst, Memory, Program, Pure, Reach, Reg, Sign, Ty};
+use tutti_ir::{Compare, EntityRef};
 
 use crate::CodegenError;
 use crate::access::Access;
@@ -86,7 +86,7 @@ fn fill<'c>(
     let one = ops.integer(Ty::I32, 1);
     let variables = program
         .variables
-        .iter()
+        .values()
         .map(|&ty| {
             ops.value(
                 "llvm.alloca",
@@ -113,7 +113,7 @@ struct Translator<'a, 'c> {
 
 impl<'c> Translator<'_, 'c> {
     fn ty(&self, reg: Reg) -> Ty {
-        self.program.registers[reg.index()]
+        self.program.registers[reg]
     }
 
     fn values(&self, regs: &[Reg]) -> Vec<Val<'c>> {

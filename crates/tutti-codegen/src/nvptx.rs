@@ -149,12 +149,12 @@ impl Vendor for Nvptx {
                 args,
                 Some("i32"),
             ),
-            Effect::Converge => ops.call(
+            Effect::BlockBarrier => ops.call(
                 Some("llvm.nvvm.barrier.cta.sync.aligned.all"),
                 &[ops.integer(Ty::I32, 0)],
                 None,
             ),
-            Effect::ConvergeAny => ops.call(
+            Effect::BlockBarrierAny => ops.call(
                 Some("llvm.nvvm.barrier.cta.red.or.aligned.all"),
                 &[ops.integer(Ty::I32, 0), args[0]],
                 Some("i1"),
@@ -171,9 +171,9 @@ impl Vendor for Nvptx {
                     Some("i32"),
                 )
             }
-            Effect::Pause | Effect::Settle => None,
+            Effect::Pause | Effect::DrainStores => None,
             Effect::Exit => ops.build("nvvm.exit", &[], None, &[], vec![]),
-            Effect::Overlap => ops.assembly(
+            Effect::DependencyWait => ops.assembly(
                 "griddepcontrol.wait; griddepcontrol.launch_dependents;",
                 "~{memory}",
                 &[],

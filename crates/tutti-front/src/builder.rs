@@ -168,7 +168,7 @@ impl<'a> Front<'a> {
     pub fn go_back(&mut self, mark: &Mark<'a>) {
         self.scope = mark.scope.clone();
         self.axis_names.truncate(mark.axis_names);
-        self.kernel.axes.truncate(mark.axis_names);
+        self.kernel.axes = self.kernel.axes.values().copied().take(mark.axis_names).collect();
         self.kernel.signature.tensors.truncate(mark.tensors);
         self.warnings.truncate(mark.warnings);
         if !self.exhausted() {

@@ -1,7 +1,7 @@
 //! Collectives on tiles.
 
 use tutti_abi::DType;
-use tutti_ir::{Extent, Fold, OpKind, Pattern, Type, Value};
+use tutti_ir::{Extent, OpKind, Pattern, ReduceOp, Type, Value};
 use tutti_syntax::Kind;
 
 use crate::arguments::Arguments;
@@ -24,7 +24,7 @@ impl<'a> Front<'a> {
             .then(|| self.required(arguments, "root").and_then(|root| self.peer(&root)))
             .transpose()?;
         let fold =
-            pattern.folds().then(|| self.fold_named(arguments.optional("op"))).transpose()?;
+            pattern.reduces().then(|| self.fold_named(arguments.optional("op"))).transpose()?;
         let types = operands
             .iter()
             .map(|&operand| self.exchanged(pattern, fold, operand))
@@ -41,9 +41,9 @@ impl<'a> Front<'a> {
         Ok(if let Val::Tuple(_) = given { Val::Tuple(results) } else { results.remove(0) })
     }
 
-    fn fold_named(&self, op: Option<Val<'a>>) -> Outcome<Fold> {
+    fn fold_named(&self, op: Option<Val<'a>>) -> Outcome<ReduceOp> {
         match op {
-            None => Ok(Fold::Sum),
+            None => Ok(ReduceOp::Sum),
             Some(Val::Str(name)) if let Ok(fold) = name.parse() => Ok(fold),
             Some(val) => Err(self.expected(
                 "a reduction",
@@ -54,9 +54,9 @@ impl<'a> Front<'a> {
     }
 
     /// The type that `operand` has after the exchange.
-    fn exchanged(&self, pattern: Pattern, fold: Option<Fold>, operand: Value) -> Outcome<Type> {
+    fn exchanged(&self, pattern: Pattern, fold: Option<ReduceOp>, operand: Value) -> Outcome<Type> {
         let (mut ty, ranks) = (self.ty(operand), Extent::Fixed(self.kernel.world));
-        if fold == Some(Fold::Avg) && ty.dtype == DType::Bool {
+        if fold == Some(ReduceOp::Avg) && ty.dtype == DType::Bool {
             return Err(self.error(
                 Kind::Type,
                 "bool has no average",

@@ -1,6 +1,6 @@
 //! Values and shapes in the words of a message.
 
-use tutti_ir::Extent;
+use tutti_ir::{EntityRef, Extent};
 use tutti_syntax::Kind;
 
 use crate::builder::{Front, Stop};

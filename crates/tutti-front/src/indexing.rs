@@ -112,7 +112,7 @@ impl<'a> Front<'a> {
             let (index, operand) = match *item {
                 Item::NewAxis => continue,
                 Item::Scalar(value) => (Index::Scalar, value),
-                Item::Run(_, begin) => (Index::Run(positions[0] as u32), begin),
+                Item::Run(_, begin) => (Index::Range(positions[0] as u32), begin),
                 Item::Gather(value) => {
                     (Index::Gather, self.align(value, &positions, &element.ty.shape)?)
                 }

@@ -1,7 +1,7 @@
 //! `for` loops: unrolled, counted at run time, or over tiles.
 
 use tutti_abi::DType;
-use tutti_ir::{Axis, AxisId, Extent, OpKind, Region, Type, Value};
+use tutti_ir::{Axis, AxisId, Dialect, EntityRef, Extent, OpKind, Region, Type, Value};
 use tutti_syntax::ast::{Argument, Expr, ExprKind, Stmt};
 use tutti_syntax::{Kind, Span};
 
@@ -142,7 +142,7 @@ impl<'a> Front<'a> {
                     format!("use 1 to {MAX_EXTENT}, or leave it to the tuner"),
                 ));
             }
-            axes.push(AxisId(self.kernel.axes.len() as u32));
+            axes.push(AxisId::new(self.kernel.axes.len()));
             self.kernel
                 .axes
                 .push(Axis { size: size.map(|size| size as u32), pinned: size.is_some() });

@@ -1,7 +1,7 @@
 //! A kernel's parameter list, and the file's constants.
 
 use tutti_abi::{Access, DType, Number, Scalar, ScalarRole, Size, Tensor};
-use tutti_ir::{OpKind, TensorId, Type};
+use tutti_ir::{EntityRef, OpKind, TensorId, Type};
 use tutti_syntax::Kind;
 use tutti_syntax::ast::{Expr, ExprKind, Parameter};
 
@@ -211,6 +211,10 @@ impl<'a> Front<'a> {
             self.span = default.span;
             return Err(self.error(Kind::Type, "a tensor cannot have a default", "remove it"));
         }
+        let id = TensorId::new(self.kernel.signature.tensors.len());
+        let is_world = |item: &Expr| matches!(&item.kind, ExprKind::Name(name) if name == "world");
+        let over_ranks = (0..).zip(dimensions).filter(|(_, item)| is_world(item));
+        self.kernel.over_ranks.extend(over_ranks.map(|(axis, _)| (id, axis)));
         self.new_tensor(Tensor { name: parameter.name.text.clone(), access, dtype, shape })
     }
 
@@ -219,7 +223,7 @@ impl<'a> Front<'a> {
         self.allow_axes(tensor.shape.len())?;
         let tensors = &mut self.kernel.signature.tensors;
         tensors.push(tensor);
-        Ok(Val::Tensor(TensorId(tensors.len() as u32 - 1), None))
+        Ok(Val::Tensor(TensorId::new(tensors.len() - 1), None))
     }
 
     /// The dtype that `expr` names. An unknown name is a generic one, and enters the scope.

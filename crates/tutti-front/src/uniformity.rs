@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use tutti_abi::Size;
-use tutti_ir::{Kernel, Location, Op, OpKind, Pattern, Region, Value};
+use tutti_ir::{EntityRef, Kernel, Location, Op, OpKind, Pattern, Region, Value};
 use tutti_syntax::{Diagnostic, Kind};
 
 use crate::builder::Front;

@@ -2,14 +2,26 @@
 
 use std::collections::HashMap;
 
-use tutti_abi::{Assertion, DType, Formula, Number, Term};
+use cranelift_entity::SecondaryMap;
+use tutti_abi::{Access, Assertion, Binary, Compare, DType, Formula, Number, Signature, Term};
 
-use crate::{Binary, Compare, Kernel, Op, OpKind, Region, Value};
+use crate::{Kernel, Op, OpKind, Region, Value};
 
 /// A branch or a loop, and the number of one of its regions.
 type Enclosure<'a> = (&'a Op, usize);
 
 impl Kernel {
+    /// The signature as a caller sees it: with the assertions, and without the scratch tensors.
+    pub fn parameters(&self) -> Signature {
+        let tensors =
+            self.signature.tensors.iter().filter(|tensor| tensor.access != Access::Scratch);
+        Signature {
+            scalars: self.signature.scalars.clone(),
+            tensors: tensors.cloned().collect(),
+            assertions: self.assertions(),
+        }
+    }
+
     /// One for each `assert`, in the order of [`Region::walk`].
     pub fn assertions(&self) -> Vec<Assertion> {
         let mut found = vec![];
@@ -20,7 +32,7 @@ impl Kernel {
 
 fn collect<'a>(
     region: &'a Region,
-    definitions: &[Option<&Op>],
+    definitions: &SecondaryMap<Value, Option<&Op>>,
     kernel: &Kernel,
     around: &mut Vec<Enclosure<'a>>,
     found: &mut Vec<Assertion>,
@@ -46,7 +58,7 @@ fn collect<'a>(
 /// Each method gives the position of a term, or `None` if the runtime cannot compute it.
 struct Writer<'a> {
     kernel: &'a Kernel,
-    definitions: &'a [Option<&'a Op>],
+    definitions: &'a SecondaryMap<Value, Option<&'a Op>>,
     formula: Formula,
     known: HashMap<Value, u8>,
 }
@@ -103,8 +115,8 @@ impl Writer<'_> {
             return Some(position);
         }
         let ty = self.kernel.ty(value);
-        let op = self.definitions[value.index()]
-            .filter(|_| ty.is_scalar() && depth < Formula::MAX_TERMS)?;
+        let op =
+            self.definitions[value].filter(|_| ty.is_scalar() && depth < Formula::MAX_TERMS)?;
         let mut term = |value: Value| self.value(value, depth + 1);
         let operands = &op.operands;
         let term = match op.kind {
@@ -126,7 +138,30 @@ impl Writer<'_> {
                 let [then, otherwise] = [0, 1].map(|side| op.regions[side].yields[position]);
                 Term::Select(term(operands[0])?, term(then)?, term(otherwise)?)
             }
-            _ => return None,
+            OpKind::Blocks
+            | OpKind::Owner
+            | OpKind::Length(_)
+            | OpKind::Iota
+            | OpKind::Broadcast
+            | OpKind::Reshape
+            | OpKind::Reduce(..)
+            | OpKind::Pick(_)
+            | OpKind::Stack
+            | OpKind::Load(_)
+            | OpKind::Store(_)
+            | OpKind::For
+            | OpKind::Tiles(_)
+            | OpKind::CheckRank
+            | OpKind::Assert(_)
+            | OpKind::Barrier(_)
+            | OpKind::Signal(_)
+            | OpKind::Wait(_)
+            | OpKind::LocalBarrier(_)
+            | OpKind::Collective(..)
+            | OpKind::Epoch(_)
+            | OpKind::Send(_)
+            | OpKind::Receive(..)
+            | OpKind::ReduceShard(..) => return None,
         };
         let position = self.formula.push(ty.dtype, term)?;
         self.known.insert(value, position);

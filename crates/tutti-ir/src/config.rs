@@ -20,20 +20,20 @@ pub type Choices = BTreeMap<String, String>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     /// Elements in a tile.
-    pub block: u32,
+    pub tile_size: u32,
     /// Of a tile with several tuned axes, the elements along the one in which memory is dense.
     pub width: Option<u32>,
     /// Threads in a block.
     pub threads: u32,
     /// The most blocks in a grid. A launch takes fewer if it has fewer tiles, or if no more fit.
     pub blocks: u32,
-    /// The most 16-byte loads that a thread gathers into one flight, if its registers have room.
+    /// The most 16-byte loads that a thread keeps in flight, if its registers have room.
     pub loads: u32,
-    /// Whether a launch may start before the previous one ends.
-    pub overlap: bool,
+    /// Whether to use programmatic dependent launch, so that a launch may start before the previous one ends.
+    pub pdl: bool,
     /// Whether the assembler may spill a little, so that more blocks are resident.
     pub lean: Option<bool>,
-    /// Whether tiles of tensors are the first to leave the cache, so that mail stays there.
+    /// Whether tiles of tensors are the first to leave the cache, so that messages stay there.
     pub streaming: Option<bool>,
     /// Whether blocks that have no tile help with the others' accumulating loops.
     pub split: Option<bool>,
@@ -49,8 +49,6 @@ pub struct ConfigError {
     pub expected: String,
 }
 
-/// The bytes of the widest access that one thread makes.
-pub const VECTOR_BYTES: u32 = 16;
 const MAX_LOADS: u32 = 32;
 
 impl Config {
@@ -71,10 +69,10 @@ impl Config {
     /// The untuned configuration, with `fixed` in place of the defaults that it names.
     pub fn untuned(kernel: &Kernel, target: &Target, fixed: &Choices) -> Result<Self, ConfigError> {
         let (traits, usual) = (Traits::of(kernel), target.thread_choices[0]);
-        // Reductions get much work for each thread, and inner ones few waves to combine.
+        // Reductions get much work for each thread, and inner ones few warps to combine.
         let (threads, vectors) = match traits.reduction {
             _ if traits.exchanges_largest => (usual, 1),
-            Some(Reduction::Inner) => ((usual / 2).max(target.wave), 4),
+            Some(Reduction::Inner) => ((usual / 2).max(target.warp), 4),
             Some(Reduction::Outer) => (usual, 4),
             None => (usual, 1),
         };
@@ -84,12 +82,12 @@ impl Config {
             .next_power_of_two();
         let exchanges = !traits.protocols.is_empty();
         let mut config = Self {
-            block: 1,
+            tile_size: 1,
             width: traits.has_width.then_some(1),
             threads: threads.max(needed.min(u64::from(target.max_threads) / 2) as u32),
             blocks: target.default_blocks,
             loads: MAX_LOADS,
-            overlap: target.overlapped_launch,
+            pdl: target.pdl,
             split: traits.accumulates.then_some(true),
             lean: (exchanges && matches!(target.backend, Backend::Nvptx { .. })).then_some(false),
             streaming: exchanges.then_some(false),
@@ -98,22 +96,22 @@ impl Config {
         };
         config.apply(fixed, target)?;
         if !fixed.contains_key("block") {
-            config.block = config.threads * vectors * traits.vector;
+            config.tile_size = config.threads * vectors * traits.vector;
         }
         if !fixed.contains_key("width") {
-            // Otherwise a wave spans the width, and each thread keeps its own columns.
+            // Otherwise a warp spans the width, and each thread keeps its own columns.
             let lanes = if traits.reduction == Some(Reduction::Inner) {
                 config.threads
             } else {
-                target.wave
+                target.warp
             };
             config.width = config.width.map(|_| lanes * traits.vector);
         }
         Ok(config)
     }
 
-    /// Whether an all-reduce is folded from slot to slot, and so holds no tile meanwhile.
-    pub fn relays(&self) -> bool {
+    /// Whether an all-reduce is reduced from slot to slot, and so holds no tile meanwhile.
+    pub fn reduces_in_memory(&self) -> bool {
         (self.algorithm, self.protocol) == (Some(Algorithm::TwoShot), Some(Protocol::Staged))
     }
 
@@ -122,12 +120,12 @@ impl Config {
             choice.map(|choice| choice.to_string())
         }
         let Self {
-            block,
+            tile_size,
             width,
             threads,
             blocks,
             loads,
-            overlap,
+            pdl,
             lean,
             streaming,
             split,
@@ -136,12 +134,12 @@ impl Config {
         } = *self;
         let values = [
             text(algorithm),
-            text(Some(block)),
+            text(Some(tile_size)),
             text(Some(blocks)),
             text(lean),
             text(Some(loads)),
-            text(Some(overlap)),
-            text(protocol),
+            text(Some(pdl)),
+            text(protocol.map(stored_name)),
             text(split),
             text(streaming),
             text(Some(threads)),
@@ -172,17 +170,17 @@ impl Config {
                 _ => Err(refuse("true or false".into())),
             };
             match name.as_str() {
-                "block" => self.block = count(MAX_LENGTH)?,
+                "block" => self.tile_size = count(MAX_LENGTH)?,
                 "width" => self.width = self.width.and(Some(count(MAX_LENGTH)?)),
                 "blocks" => self.blocks = count(MAX_BLOCKS)?,
                 "loads" => self.loads = count(MAX_LOADS)?,
                 "threads" => {
-                    let (least, most) = (target.wave, target.max_threads);
+                    let (least, most) = (target.warp, target.max_threads);
                     let threads = number(least, most).filter(|threads| threads.is_power_of_two());
                     self.threads = threads
                         .ok_or_else(|| refuse(format!("a power of two from {least} to {most}")))?;
                 }
-                "overlap" => self.overlap = flag()? && target.overlapped_launch,
+                "overlap" => self.pdl = flag()? && target.pdl,
                 "split" => self.split = self.split.and(Some(flag()?)),
                 "lean" => self.lean = self.lean.and(Some(flag()?)),
                 "streaming" => self.streaming = self.streaming.and(Some(flag()?)),
@@ -201,6 +199,15 @@ impl Config {
             }
         }
         Ok(())
+    }
+}
+
+/// How tables and bundles spell `protocol`.
+fn stored_name(protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::Lamport => "sentinel",
+        Protocol::Ll => "packets",
+        Protocol::Staged => "staged",
     }
 }
 

@@ -1,14 +1,14 @@
-//! Collectives on tiles, and the mail that they are lowered to.
+//! Collectives on tiles, and the messages that they are lowered to.
 //!
 //! Each thread trades its own elements with the same thread of the same block on each peer, through
-//! a mailbox of a few slots. A block's step number picks the slot.
+//! an exchange buffer of a few slots. The exchange's number, its *epoch*, picks the slot.
 
 use strum::{Display, EnumString, VariantArray};
 
 /// How a collective combines the ranks' values, in rank order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Fold {
+pub enum ReduceOp {
     Sum,
     Prod,
     Max,
@@ -33,7 +33,7 @@ impl Pattern {
         matches!(self, Self::Broadcast | Self::Reduce)
     }
 
-    pub fn folds(self) -> bool {
+    pub fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce)
     }
 
@@ -51,29 +51,31 @@ impl Pattern {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Algorithm {
-    /// Every rank folds everything.
+    /// Every rank reduces everything.
     OneShot,
-    /// Each part of a tile has an owner, which folds it and shares the result.
+    /// Each part of a tile has an owner, which reduces it and shares the result.
     TwoShot,
 }
 
-/// How a receiver learns that mail has come. The first is the default.
+/// How a receiver learns that a message has come. The first is the default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Protocol {
-    /// Pushed over a NaN that marks the slot empty. Taking it marks the slot empty again.
-    Sentinel,
-    /// Pushed as 8-byte packets, half of each being the step number.
-    Packets,
+    /// Pushed over a NaN that marks the slot empty. Receiving it marks the slot empty again.
+    #[strum(to_string = "lamport", serialize = "sentinel")]
+    Lamport,
+    /// NCCL's LL: pushed as 8-byte packets, half of each being the epoch.
+    #[strum(to_string = "ll", serialize = "packets")]
+    Ll,
     /// Left in the sender's own slot, and pulled from there after a barrier.
     Staged,
 }
 
-/// A block's count of the steps through one collective, which outlives launches.
+/// A block's count of the exchanges through one collective, which outlives launches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Counter {
     pub number: u32,
-    /// If given, steps come in rounds of this many, a power of two. A launch starts a new round,
+    /// If given, exchanges come in rounds of this many, a power of two. A launch starts a new round,
     /// and each thread fences before it starts another within the launch.
     pub round: Option<u32>,
 }
@@ -87,26 +89,28 @@ pub enum Route {
     Each,
     /// To or from the peer that an operand names.
     One,
-    /// From every rank, this one too, the share of the tiles that it has [relayed](crate::OpKind::Relay).
-    Shares,
+    /// From every rank, this one too, the shard of the tiles that it has reduced.
+    #[strum(to_string = "shards", serialize = "shares")]
+    Shards,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Mail {
-    pub mailbox: u32,
+pub struct Message {
+    /// The number of its exchange buffer.
+    pub buffer: u32,
     pub protocol: Protocol,
     /// A power of two.
     pub slots: u32,
     pub route: Route,
 }
 
-impl Mail {
-    /// The mail in which a relay passes this on.
-    pub fn relayed(self) -> Mail {
-        Mail { mailbox: self.mailbox ^ 1, route: Route::Shares, ..self }
+impl Message {
+    /// The message in which each rank passes on its shard of this one, once that is reduced.
+    pub fn reduced_shards(self) -> Message {
+        Message { buffer: self.buffer ^ 1, route: Route::Shards, ..self }
     }
 
-    /// How many operands precede the tiles: the step, and perhaps the peer.
+    /// How many operands precede the tiles: the epoch, and perhaps the peer.
     pub fn header(self) -> usize {
         1 + usize::from(self.route == Route::One)
     }

@@ -7,22 +7,30 @@
 mod accumulators;
 mod assertions;
 mod config;
+mod dimensions;
+mod entities;
 mod exchange;
 mod kernel;
+mod kind;
 mod op;
+mod shapes;
 mod target;
 pub mod text;
 pub mod thread;
+mod types;
 mod verify;
 
 pub use accumulators::Accumulator;
-pub use config::{Choices, Config, ConfigError, VECTOR_BYTES};
-pub use exchange::{Algorithm, Counter, Fold, Mail, Pattern, Protocol, Route};
-pub use kernel::{Axis, AxisId, Extent, Kernel, Location, Region, TensorId, Type, Value};
-pub use op::{Index, Op, OpKind, Place, Scope, Sync, is_a_rank};
-pub use target::{Backend, Hardware, Target};
+pub use config::{Choices, Config, ConfigError};
+pub use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
+pub use dimensions::{Dimension, DimensionClass, Dimensions};
+pub use entities::{AxisId, TensorId, Value};
+pub use exchange::{Algorithm, Counter, Message, Pattern, Protocol, ReduceOp, Route};
+pub use kernel::Kernel;
+pub use kind::{Class, Dialect, Index, OpKind, Place, Scope, Sync, is_a_rank};
+pub use op::{Op, Region};
+pub use shapes::Shapes;
+pub use target::{Backend, Hardware, Target, VECTOR_BYTES};
 pub use tutti_abi::{Binary, Compare, Unary};
+pub use types::{Axis, Extent, Location, MAX_LENGTH, Type};
 pub use verify::{Verified, VerifyError};
-
-/// The longest that a tile can be along one axis.
-pub const MAX_LENGTH: u32 = 1 << 20;

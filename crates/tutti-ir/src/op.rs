@@ -1,175 +1,90 @@
-//! Operations on tiles, and synchronisation.
+//! Operations, and the regions that they stand in and hold.
 
-use strum::{Display, EnumString};
+use std::collections::HashSet;
 
-use crate::{
-    AxisId, Binary, Compare, Counter, Fold, Location, Mail, Pattern, Region, TensorId, Unary, Value,
-};
+use crate::entities::Value;
+use crate::exchange::{Message, Route};
+use crate::kind::{Class, Dialect, Index, OpKind, Place, Scope, Sync};
+use crate::types::Location;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Op {
-    pub kind: OpKind,
+pub struct Op<K = OpKind> {
+    pub kind: K,
     pub operands: Vec<Value>,
     pub results: Vec<Value>,
-    pub regions: Vec<Region>,
+    pub regions: Vec<Region<K>>,
     pub location: Location,
 }
 
-/// Elementwise operations take operands of one shape. Arithmetic is never on narrow floats.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum OpKind {
-    /// A scalar with these bits.
-    Const(u64),
-    Rank,
-    /// The number of blocks in the grid.
-    Blocks,
-    /// The rank that folds this wave's elements. Alone among scalars it differs within a block, so
-    /// a branch on it may hold only mail.
-    Owner,
-    /// The length of the current tile on an axis.
-    Length(AxisId),
-    /// The signature's scalar with this index.
-    Scalar(u32),
-    /// Each lane's position, along the result's one dimension.
-    Iota,
-    Unary(Unary),
-    Binary(Binary),
-    Compare(Compare),
-    /// `(condition, if true, if false)`
-    Select,
-    Convert,
-    Bitcast,
-    /// Repeats a scalar, or a tile along its dimensions of length 1.
-    Broadcast,
-    /// The same elements in row-major order, under another shape.
-    Reshape,
-    /// Combines a dimension's lanes by `Add`, `Max` or `Min`, and leaves it with length 1.
-    Reduce(Binary, u32),
-    /// `(tile, index)`: one position of a fixed dimension, which is left with length 1. Zero if there is none.
-    Pick(u32),
-    /// One tile for each rank, along a new first dimension.
-    Stack,
-    /// `([peer], indices...)`. Outside the tensor it gives zero.
-    Load(Place),
-    /// `(value, [peer], indices...)`. Outside the tensor it does nothing.
-    Store(Place),
-    /// `(condition)`, with two regions that yield the results.
-    If,
-    /// `(start, end, step, initial values...)`. The region takes `(index, carried values...)`.
-    /// A step of zero gives no iterations.
-    For,
-    /// `(begin and size of each axis..., initial values...)`. The region takes the first index of
-    /// the tile on each axis, then the carried values. An outermost loop is parallel, and carries none.
-    Tiles(Vec<AxisId>),
-    /// `(rank)`: fails the kernel unless that rank exists.
-    CheckRank,
-    /// `(condition)`: fails the kernel, with this message, unless the condition holds.
-    Assert(String),
-    Barrier(Sync),
-    /// `(peer)`
-    Signal(Sync),
-    /// `(peer)`
-    Wait(Sync),
-    /// This rank's threads within the scope meet, and see each other's accesses.
-    Converge(Scope),
-    /// `(tiles..., [root])`, with one result for each tile. Lowering turns it into mail.
-    Collective(Pattern, Option<Fold>),
-    /// Counts a step, and gives its number.
-    Step(Counter),
-    /// `(step, [peer], tiles...)`. To each peer its own, the tiles come rank by rank.
-    Send(Mail),
-    /// `(step, [peer], this rank's own tiles...)`: waits for what was sent in that step. From every
-    /// peer it gives each rank's tiles in turn, or their fold.
-    Take(Mail, Option<Fold>),
-    /// `(step, tiles...)`, for mail that is pulled: folds this rank's share of what every rank sent in
-    /// that step, and sends that on. The tiles give only their types.
-    Relay(Mail, Fold),
+/// Operations that run in order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Region<K = OpKind> {
+    pub params: Vec<Value>,
+    pub ops: Vec<Op<K>>,
+    pub yields: Vec<Value>,
 }
 
-/// The elements that a load or a store touches.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
-    pub tensor: TensorId,
-    /// Whether an operand names the rank whose copy is meant.
-    pub remote: bool,
-    /// One for each axis of the tensor, and each with one `i64` operand.
-    pub indices: Vec<Index>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Index {
-    /// The operand, a scalar.
-    Scalar,
-    /// The operand, a scalar, plus the position along this dimension of the tile.
-    Run(u32),
-    /// The operand, a tile that broadcasts to the one moved.
-    Gather,
-}
-
-/// Which of a rank's threads take part in a step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Scope {
-    /// One block, which meets the block of the same number on each peer.
-    Block,
-    Grid,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Sync {
-    pub scope: Scope,
-    /// Whether earlier accesses are ordered before the outgoing flag.
-    pub release: bool,
-    /// Whether later accesses are ordered after the incoming flag.
-    pub acquire: bool,
-}
-
-/// Whether the `i64` scalar `value` is a rank whatever the call. `definition` gives the kind and
-/// the operands of the operation that makes a value.
-pub fn is_a_rank<'a>(
-    value: Value,
-    world: u32,
-    definition: impl Fn(Value) -> Option<(&'a OpKind, &'a [Value])>,
-) -> bool {
-    let within = |value, least: u32| matches!(definition(value), Some((&OpKind::Const(known), _)) if (least.into()..u64::from(least + world)).contains(&known));
-    let value = match definition(value) {
-        Some((OpKind::Convert, &[narrow])) => narrow,
-        _ => value,
-    };
-    match definition(value) {
-        Some((OpKind::Rank | OpKind::Owner, _)) => true,
-        Some((OpKind::Binary(Binary::Mod), &[_, divisor])) => within(divisor, 1),
-        Some((OpKind::Binary(Binary::And), &[_, mask])) => within(mask, 0),
-        _ => within(value, 0),
+impl<K> Default for Region<K> {
+    fn default() -> Self {
+        Self { params: vec![], ops: vec![], yields: vec![] }
     }
 }
 
-impl OpKind {
-    /// Those of a tile loop. No other operation has any.
-    pub fn axes(&self) -> &[AxisId] {
-        if let OpKind::Tiles(axes) = self { axes } else { &[] }
+impl<K: Dialect> Region<K> {
+    /// Every operation in the region or nested in it, each before those it holds.
+    pub fn walk(&self) -> impl Iterator<Item = &Op<K>> {
+        let mut pending: Vec<&Op<K>> = self.ops.iter().rev().collect();
+        std::iter::from_fn(move || {
+            let op = pending.pop()?;
+            pending.extend(op.regions.iter().rev().flat_map(|region| region.ops.iter().rev()));
+            Some(op)
+        })
+    }
+
+    /// Calls `visit` on every region nested in this one, innermost first, and then on this one.
+    pub fn for_each_region(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        for region in self.ops.iter_mut().flat_map(|op| &mut op.regions) {
+            region.for_each_region(visit);
+        }
+        visit(self);
+    }
+
+    pub(crate) fn remove_unused(&mut self, used: &mut HashSet<Value>) {
+        used.extend(&self.yields);
+        for mut op in std::mem::take(&mut self.ops).into_iter().rev() {
+            if op.has_effect() || op.results.iter().any(|result| used.contains(result)) {
+                op.regions.iter_mut().for_each(|region| region.remove_unused(used));
+                used.extend(&op.operands);
+                self.ops.push(op);
+            }
+        }
+        self.ops.reverse();
     }
 }
 
-impl Op {
-    pub fn new(
-        kind: OpKind,
-        operands: Vec<Value>,
-        results: Vec<Value>,
-        location: Location,
-    ) -> Self {
+impl<K: Dialect> Op<K> {
+    pub fn new(kind: K, operands: Vec<Value>, results: Vec<Value>, location: Location) -> Self {
         Self { kind, operands, results, regions: vec![], location }
     }
 
+    pub fn class(&self) -> Class {
+        self.kind.class()
+    }
+
+    /// Whether it is of this kind of tile IR.
+    pub fn is(&self, kind: &OpKind) -> bool {
+        self.kind.as_tile() == Some(kind)
+    }
+
     pub fn place(&self) -> Option<&Place> {
-        match &self.kind {
-            OpKind::Load(place) | OpKind::Store(place) => Some(place),
-            _ => None,
-        }
+        let (OpKind::Load(place) | OpKind::Store(place)) = self.kind.as_tile()? else {
+            return None;
+        };
+        Some(place)
     }
 
     pub fn is_store(&self) -> bool {
-        matches!(self.kind, OpKind::Store(_))
+        self.class() == Class::Store
     }
 
     /// The tile that a load or a store moves.
@@ -196,7 +111,7 @@ impl Op {
     /// The dimension of the tile along which a load or a store touches consecutive elements.
     pub fn dense_dimension(&self) -> Option<usize> {
         match self.place()?.indices.split_last()? {
-            (last @ Index::Run(dimension), others) if !others.contains(last) => {
+            (last @ Index::Range(dimension), others) if !others.contains(last) => {
                 Some(*dimension as usize)
             }
             _ => None,
@@ -205,58 +120,83 @@ impl Op {
 
     /// How a barrier, a signal or a wait is scoped and fenced.
     pub fn sync(&self) -> Option<Sync> {
-        match self.kind {
-            OpKind::Barrier(sync) | OpKind::Signal(sync) | OpKind::Wait(sync) => Some(sync),
-            _ => None,
+        let (OpKind::Barrier(sync) | OpKind::Signal(sync) | OpKind::Wait(sync)) =
+            self.kind.as_tile()?
+        else {
+            return None;
+        };
+        Some(*sync)
+    }
+
+    /// Which of a rank's threads meet at a barrier of either kind, a signal or a wait.
+    pub fn scope(&self) -> Option<Scope> {
+        if let OpKind::LocalBarrier(scope) = self.kind.as_tile()? {
+            return Some(*scope);
         }
+        self.sync().map(|sync| sync.scope)
+    }
+
+    /// What it sends, receives or reduces a shard of.
+    pub fn message(&self) -> Option<Message> {
+        let (OpKind::Send(message) | OpKind::Receive(message, _) | OpKind::ReduceShard(message, _)) =
+            self.kind.as_tile()?
+        else {
+            return None;
+        };
+        Some(*message)
+    }
+
+    /// Its [message](Self::message), and the one in which it passes a shard on.
+    pub fn messages(&self) -> impl Iterator<Item = Message> + use<K> {
+        let passes_on = matches!(self.kind.as_tile(), Some(OpKind::ReduceShard(..)));
+        let own = self.message();
+        own.into_iter().chain(own.filter(|_| passes_on).map(Message::reduced_shards))
+    }
+
+    /// The tiles that make up one message. If each rank gets its own, those of the first.
+    pub fn message_tiles(&self, world: u32) -> &[Value] {
+        let tiles = self.message().map_or(&[][..], |message| &self.operands[message.header()..]);
+        let to_each =
+            matches!(self.kind.as_tile(), Some(OpKind::Send(sent)) if sent.route == Route::Each);
+        &tiles[..tiles.len() / if to_each { world as usize } else { 1 }]
     }
 
     /// This operation, and then every one nested in it.
-    pub fn walk(&self) -> impl Iterator<Item = &Op> {
+    pub fn walk(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(self.regions.iter().flat_map(Region::walk))
     }
 
-    /// Whether the operation, or one nested in it, takes a step with other ranks.
+    /// Whether the operation, or one nested in it, deals with other ranks' kernels.
     pub fn communicates(&self) -> bool {
-        self.walk().any(|op| {
-            op.sync().is_some()
-                || matches!(
-                    op.kind,
-                    OpKind::Collective(..)
-                        | OpKind::Step(_)
-                        | OpKind::Send(_)
-                        | OpKind::Take(..)
-                        | OpKind::Relay(..)
-                )
-        })
+        self.walk().any(|op| matches!(op.class(), Class::Flag | Class::Exchange))
     }
 
     /// Whether the operation matters even if its results are unused.
     pub fn has_effect(&self) -> bool {
-        self.communicates()
-            || self.walk().any(|op| {
-                matches!(
-                    op.kind,
-                    OpKind::Store(_) | OpKind::CheckRank | OpKind::Assert(_) | OpKind::Converge(_)
-                )
-            })
+        self.walk().any(|op| !matches!(op.class(), Class::Pure | Class::Control | Class::Load))
     }
 
-    /// Whether neither the operation nor one nested in it touches memory or takes a step.
+    /// Whether neither the operation nor one nested in it touches global memory or synchronises.
     pub fn is_quiet(&self) -> bool {
-        !self.communicates()
-            && self.walk().all(|op| op.place().is_none() && !matches!(op.kind, OpKind::Converge(_)))
+        self.walk().all(|op| {
+            matches!(op.class(), Class::Pure | Class::Control | Class::Check | Class::Private)
+        })
     }
 
-    /// Whether the results depend on the operands alone.
+    /// Whether the result depends on the operands alone.
     pub fn is_pure(&self) -> bool {
-        self.regions.is_empty() && self.place().is_none() && !self.has_effect()
+        self.class() == Class::Pure
+    }
+
+    /// Whether it is a counted loop or a tile loop.
+    pub fn is_loop(&self) -> bool {
+        matches!(self.kind.as_tile(), Some(OpKind::For | OpKind::Tiles(_)))
     }
 
     /// How many of a loop's operands, and how many of its region's parameters, precede the carried values.
     pub fn loop_header(&self) -> (usize, usize) {
-        match &self.kind {
-            OpKind::Tiles(axes) => (2 * axes.len(), axes.len()),
+        match self.kind.as_tile() {
+            Some(OpKind::Tiles(axes)) => (2 * axes.len(), axes.len()),
             _ => (3, 1),
         }
     }

@@ -2,6 +2,9 @@
 
 use tutti_abi::DType;
 
+/// The bytes of the widest access that one thread makes.
+pub const VECTOR_BYTES: u32 = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     /// `ptx` is the PTX version, times ten.
@@ -54,14 +57,14 @@ const RX7900XTX: Hardware = hardware(96, 96.0, 960.0, 32.0, false);
 pub struct Target {
     pub name: &'static str,
     pub backend: Backend,
-    /// The threads of a wave, which NVIDIA calls a warp.
-    pub wave: u32,
+    /// The threads of a warp, which AMD calls a wavefront.
+    pub warp: u32,
     pub max_threads: u32,
     /// The 32-bit registers that one block's threads share.
     pub block_registers: u32,
     pub thread_registers: u32,
-    /// Whether a launch can start before the previous one on its stream ends.
-    pub overlapped_launch: bool,
+    /// Whether it has programmatic dependent launch: a launch can start before the previous one on its stream ends.
+    pub pdl: bool,
     /// Whether the kernel boundary orders enough for a first or last barrier to go unfenced.
     pub unfenced_edges: bool,
     /// The narrow floats that the hardware converts to and from `f32`.
@@ -82,11 +85,11 @@ const ALL_FLOATS: &[DType] = &[DType::BF16, DType::F16, DType::F8E4M3, DType::F8
 const AMPERE: Target = Target {
     name: "sm_80",
     backend: Backend::Nvptx { ptx: 80 },
-    wave: 32,
+    warp: 32,
     max_threads: 1024,
     block_registers: 65536,
     thread_registers: 255,
-    overlapped_launch: false,
+    pdl: false,
     unfenced_edges: true,
     native_floats: &[DType::BF16, DType::F16],
     native_rsqrt: true,
@@ -96,13 +99,8 @@ const AMPERE: Target = Target {
     modelled: true,
 };
 
-const HOPPER: Target = Target {
-    name: "sm_90",
-    overlapped_launch: true,
-    native_floats: ALL_FLOATS,
-    hardware: H100,
-    ..AMPERE
-};
+const HOPPER: Target =
+    Target { name: "sm_90", pdl: true, native_floats: ALL_FLOATS, hardware: H100, ..AMPERE };
 
 const HOST: Target = Target {
     name: "host",
@@ -120,15 +118,15 @@ const HOST: Target = Target {
 const CDNA2: Target = Target {
     name: "gfx90a",
     backend: Backend::Amdgpu { writes_back: true },
-    wave: 64,
+    warp: 64,
     max_threads: 1024,
     block_registers: 131072,
     thread_registers: 256,
-    overlapped_launch: false,
+    pdl: false,
     unfenced_edges: false,
     native_floats: &[DType::F16],
     native_rsqrt: false,
-    // One wave for each of a compute unit's four SIMDs, and four such blocks for each unit.
+    // One wavefront for each of a compute unit's four SIMDs, and four such blocks for each unit.
     thread_choices: &[256, 64, 128, 512, 1024],
     default_blocks: 4 * MI250.multiprocessors,
     hardware: MI250,
@@ -153,7 +151,7 @@ const CDNA4: Target = Target {
 const RDNA3: Target = Target {
     name: "gfx1100",
     backend: Backend::Amdgpu { writes_back: false },
-    wave: 32,
+    warp: 32,
     block_registers: 196608,
     thread_choices: &[256, 32, 64, 128, 512, 1024],
     default_blocks: 4 * RX7900XTX.multiprocessors,
@@ -161,7 +159,7 @@ const RDNA3: Target = Target {
     ..CDNA2
 };
 
-/// The host with gfx942's waves and choices, so that it runs the program that gfx942 gets.
+/// The host with gfx942's wavefronts and choices, so that it runs the program that gfx942 gets.
 const HOST64: Target =
     Target { name: "host64", backend: Backend::Host, native_floats: &[], ..CDNA3 };
 

@@ -3,19 +3,20 @@
 //! Tiles are gone: each element that the thread holds is a register. Narrow floats are integers
 //! of their width, and addresses are `I64`. Values cross control flow in variables.
 
-use tutti_abi::DType;
+use cranelift_entity::{PrimaryMap, entity_impl};
+use tutti_abi::{Compare, DType};
 
-use crate::kernel::entity;
-use crate::{Compare, Target};
+use crate::target::Target;
 
-entity!(
-    /// A value, defined once and visible in the rest of its list of instructions.
-    Reg
-);
-entity!(
-    /// A mutable variable.
-    Var
-);
+/// A value, defined once and visible in the rest of its list of instructions.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Reg(u32);
+entity_impl!(Reg, "r");
+
+/// A mutable variable.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Var(u32);
+entity_impl!(Var, "v");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ty {
@@ -152,22 +153,22 @@ pub enum Effect {
     Release(Reach),
     /// Orders this thread's earlier accesses before its later ones, both ways, for the whole system.
     Fence,
-    /// `(I32)`: gives the value of the thread whose number differs in these bits, within the wave.
+    /// `(I32)`: gives the value of the thread whose number differs in these bits, within the warp.
     Shuffle(u32),
-    /// Comes before the block meets so that one thread may release what all have stored.
-    Settle,
+    /// Comes before a block barrier, so that one thread may then release what all have stored.
+    DrainStores,
     /// Waits for all the block's threads.
-    Converge,
-    /// `(I1)`: converges, and tells whether any thread passed true.
-    ConvergeAny,
+    BlockBarrier,
+    /// `(I1)`: a block barrier that tells whether any thread passed true.
+    BlockBarrierAny,
     /// A monotonic time, in the device's ticks.
     Clock,
     /// Stands between two polls.
     Pause,
     /// Ends the thread.
     Exit,
-    /// Waits until the previous launch has ended, and then lets the next one start.
-    Overlap,
+    /// Under PDL, waits until the previous launch has ended, and then lets the next one start.
+    DependencyWait,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -203,7 +204,7 @@ pub struct Program {
     pub shared_bytes: u32,
     /// Whether a spill costs more than a resident block gains.
     pub avoids_spills: bool,
-    pub registers: Vec<Ty>,
-    pub variables: Vec<Ty>,
+    pub registers: PrimaryMap<Reg, Ty>,
+    pub variables: PrimaryMap<Var, Ty>,
     pub body: Vec<Inst>,
 }

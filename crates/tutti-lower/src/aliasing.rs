@@ -22,7 +22,7 @@ struct Use<'a> {
 /// Each pair is `(input, output)`.
 pub fn in_place_pairs(kernel: &Kernel) -> Vec<(TensorId, TensorId)> {
     let uses = uses(kernel);
-    let ids = || (0..kernel.signature.tensors.len() as u32).map(TensorId);
+    let ids = || (0..kernel.signature.tensors.len() as u32).map(TensorId::from_u32);
     let with = |access| ids().filter(move |&id| kernel.tensor(id).access == access);
     let pairs =
         with(Access::In).flat_map(|input| with(Access::Out).map(move |output| (input, output)));
@@ -59,9 +59,9 @@ fn uses(kernel: &Kernel) -> HashMap<TensorId, Option<Use<'_>>> {
         for (position, op) in body.ops.iter().enumerate() {
             for (access, place) in op.walk().filter_map(|op| Some((op, op.place()?))) {
                 let runs_from = |&begin| {
-                    access
-                        .indices()
-                        .any(|(index, operand)| matches!(index, Index::Run(_)) && operand == begin)
+                    access.indices().any(|(index, operand)| {
+                        matches!(index, Index::Range(_)) && operand == begin
+                    })
                 };
                 let own = Use {
                     parallel: outer,

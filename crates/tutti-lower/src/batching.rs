@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use tutti_abi::Signature;
-use tutti_ir::{Kernel, Op, OpKind, Region, Scope, Type, Value};
+use tutti_ir::{EntityRef, Kernel, Op, OpKind, Region, Scope, Type, Value};
 
 use crate::layout::Layouts;
 
@@ -25,7 +25,7 @@ pub fn run(kernel: &mut Kernel, layouts: &Layouts, registers: u32, loads: u32) {
 
 struct Batcher<'a> {
     signature: &'a Signature,
-    types: &'a [Type],
+    types: &'a tutti_ir::PrimaryMap<Value, Type>,
     layouts: &'a Layouts,
     /// The most registers that one batch may fill.
     budget: u32,
@@ -40,7 +40,7 @@ impl Batcher<'_> {
                 continue;
             }
             let words = (self.layouts.of(op.results[0]).elements()
-                * self.types[op.results[0].index()].dtype.bytes())
+                * self.types[op.results[0]].dtype.bytes())
             .div_ceil(4);
             let joins = !batch.is_empty()
                 && filled + words <= self.budget
@@ -92,7 +92,7 @@ impl Batcher<'_> {
         match &op.kind {
             OpKind::Store(place) => place.tensor == loaded,
             // A load would hold its registers for as long as the loop runs.
-            OpKind::For | OpKind::Tiles(_) | OpKind::Converge(_) => true,
+            OpKind::For | OpKind::Tiles(_) | OpKind::LocalBarrier(_) => true,
             // The check of a load's rank moves with it, and must not fail in an assertion's place.
             OpKind::Assert(_) => load.peer().is_some(),
             // Ordinary memory changes only through this rank's other blocks.

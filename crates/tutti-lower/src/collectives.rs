@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use tutti_abi::Mailboxes;
+use tutti_abi::ExchangeBuffers;
 use tutti_ir::{
-    Algorithm, Compare, Config, Counter, Extent, Fold, Kernel, Mail, Op, OpKind, Pattern, Protocol,
-    Route, Scope, Sync, Type, Value,
+    Algorithm, Compare, Config, Counter, Extent, Kernel, Message, Op, OpKind, Pattern, Protocol,
+    ReduceOp, Route, Scope, Sync, Type, Value,
 };
 
 use crate::editor::Editor;
@@ -31,12 +31,12 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
             let protocol = config
                 .protocol
                 .filter(|&protocol| editor.kernel.can_carry(protocol, &op))
-                .unwrap_or(Protocol::Packets);
+                .unwrap_or(Protocol::Ll);
             editor.location = op.location;
             let counter = Counter { number: sites, round: wire(protocol).round() };
             let step = *steps
                 .entry(counter.round)
-                .or_insert_with(|| editor.index(OpKind::Step(counter), &[]));
+                .or_insert_with(|| editor.index(OpKind::Epoch(counter), &[]));
             let values = Site { number: sites, protocol, step }.lower(
                 &mut editor,
                 &op,
@@ -51,7 +51,7 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     });
     kernel.body = body;
     if sites > 0 {
-        kernel.signature.tensors.push(Mailboxes::tensor(MAILBOXES));
+        kernel.signature.tensors.push(ExchangeBuffers::tensor(MAILBOXES));
     }
 }
 
@@ -68,7 +68,7 @@ impl Site {
         editor: &mut Editor,
         op: &Op,
         pattern: Pattern,
-        fold: Option<Fold>,
+        fold: Option<ReduceOp>,
         algorithm: Option<Algorithm>,
     ) -> Vec<Value> {
         let ((tiles, root), pulled) =
@@ -133,16 +133,16 @@ impl Site {
         }
     }
 
-    fn mail(&self, back: bool, route: Route) -> Mail {
-        Mail {
-            mailbox: 2 * self.number + u32::from(back),
+    fn mail(&self, back: bool, route: Route) -> Message {
+        Message {
+            buffer: 2 * self.number + u32::from(back),
             protocol: self.protocol,
             slots: wire(self.protocol).slots(),
             route,
         }
     }
 
-    fn send(&self, editor: &mut Editor, mail: Mail, peer: Option<Value>, tiles: &[Value]) {
+    fn send(&self, editor: &mut Editor, mail: Message, peer: Option<Value>, tiles: &[Value]) {
         editor.effect(OpKind::Send(mail), &[&[self.step], peer.as_slice(), tiles].concat());
     }
 
@@ -159,16 +159,16 @@ impl Site {
     fn take(
         &self,
         editor: &mut Editor,
-        mail: Mail,
+        mail: Message,
         peer: Option<Value>,
         own: &[Value],
-        fold: Option<Fold>,
+        fold: Option<ReduceOp>,
     ) -> Vec<Value> {
-        let single = fold.is_some() || matches!(mail.route, Route::One | Route::Shares);
+        let single = fold.is_some() || matches!(mail.route, Route::One | Route::Shards);
         let copies = if single { 1 } else { editor.kernel.world as usize };
         let types = editor.types(&own.repeat(copies));
         editor.emit(
-            OpKind::Take(mail, fold),
+            OpKind::Receive(mail, fold),
             &[&[self.step], peer.as_slice(), own].concat(),
             types,
             vec![],
@@ -181,7 +181,7 @@ impl Site {
         route: Route,
         sent: &[Value],
         own: &[Value],
-        fold: Option<Fold>,
+        fold: Option<ReduceOp>,
     ) -> Vec<Value> {
         self.send(editor, self.mail(false, route), None, sent);
         self.deliver(editor);
@@ -190,13 +190,13 @@ impl Site {
 
     /// Two-shot through memory. After a barrier any thread may fold any element, so all share that work,
     /// and no tile stays in registers. Each barrier frees the other mailbox, so one slot is enough.
-    fn relay(&self, editor: &mut Editor, tiles: &[Value], fold: Fold) -> Vec<Value> {
-        let mail = Mail { slots: 1, ..self.mail(false, Route::All) };
+    fn relay(&self, editor: &mut Editor, tiles: &[Value], fold: ReduceOp) -> Vec<Value> {
+        let mail = Message { slots: 1, ..self.mail(false, Route::All) };
         self.send(editor, mail, None, tiles);
         self.deliver(editor);
-        editor.effect(OpKind::Relay(mail, fold), &[&[self.step], tiles].concat());
+        editor.effect(OpKind::ReduceShard(mail, fold), &[&[self.step], tiles].concat());
         self.deliver(editor);
-        self.take(editor, mail.relayed(), None, tiles, None)
+        self.take(editor, mail.reduced_shards(), None, tiles, None)
     }
 
     /// The fold of all ranks' tiles on the owner, and their own tiles on the others.
@@ -205,7 +205,7 @@ impl Site {
         editor: &mut Editor,
         (owner, owns): (Value, Value),
         tiles: &[Value],
-        fold: Option<Fold>,
+        fold: Option<ReduceOp>,
     ) -> Vec<Value> {
         editor.either(owns, |editor, owns| {
             (!owns).then(|| self.send(editor, self.mail(false, Route::One), Some(owner), tiles));

@@ -5,7 +5,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tutti_ir::{Binary, Extent, Index, Kernel, Op, OpKind, Region, Scope, TensorId, Value};
+use tutti_ir::{
+    Binary, Dialect, Extent, Index, Kernel, Op, OpKind, Region, Scope, TensorId, Value,
+};
 
 use crate::layout::{Dim, Layouts};
 
@@ -78,7 +80,7 @@ struct Run {
 struct Pass<'a> {
     kernel: &'a Kernel,
     layouts: &'a Layouts,
-    definitions: Vec<Option<&'a Op>>,
+    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
     in_place: HashSet<(TensorId, TensorId)>,
 }
 
@@ -91,7 +93,7 @@ impl Pass<'_> {
                 self.collect(&op, scope, &mut touches);
             }
             if touches.iter().any(|touch| self.conflicts(since, touch, scope)) {
-                region.ops.push(Op::new(OpKind::Converge(scope), vec![], vec![], op.location));
+                region.ops.push(Op::new(OpKind::LocalBarrier(scope), vec![], vec![], op.location));
                 since.0.clear();
             }
             since.extend(touches);
@@ -106,7 +108,7 @@ impl Pass<'_> {
                     self.region(&mut op.regions[1], scope, &mut otherwise);
                     since.extend(otherwise.into_iter());
                 }
-                _ if op.kind == OpKind::Converge(scope)
+                _ if op.kind == OpKind::LocalBarrier(scope)
                     || op.sync().is_some_and(|sync| sync.scope == scope) =>
                 {
                     since.0.clear()
@@ -158,7 +160,7 @@ impl Pass<'_> {
         };
         !inner.contains(&run.start)
             || begin == Some(run.start)
-            || self.definitions[run.start.index()].is_some_and(shifted)
+            || self.definitions[run.start].is_some_and(shifted)
     }
 
     /// Adds the accesses of `op`, and of all that it holds.
@@ -178,7 +180,7 @@ impl Pass<'_> {
         let (layout, shape) = (self.layouts.of(op.moved()), &self.kernel.moved_type(op).shape);
         let run = |(index, operand)| match index {
             Index::Scalar => Some(None),
-            Index::Run(dimension) => Some(Some(Run {
+            Index::Range(dimension) => Some(Some(Run {
                 start: operand,
                 extent: shape[dimension as usize],
                 dim: layout.dims[dimension as usize],

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tutti_ir::{Axis, AxisId, Extent, Kernel, Op, OpKind, Region, Value};
+use tutti_ir::{Axis, AxisId, EntityRef, Extent, Kernel, Op, OpKind, Region, Value};
 
 #[derive(Default)]
 pub struct Copier {
@@ -31,10 +31,7 @@ impl Copier {
     pub fn axes(&mut self, kernel: &mut Kernel, axes: &[AxisId]) -> Vec<AxisId> {
         axes.iter()
             .map(|&axis| {
-                *self
-                    .axes
-                    .entry(axis)
-                    .or_insert_with(|| new_axis(kernel, kernel.axes[axis.index()]))
+                *self.axes.entry(axis).or_insert_with(|| new_axis(kernel, kernel.axes[axis]))
             })
             .collect()
     }
@@ -63,5 +60,5 @@ impl Copier {
 
 pub fn new_axis(kernel: &mut Kernel, axis: Axis) -> AxisId {
     kernel.axes.push(axis);
-    AxisId(kernel.axes.len() as u32 - 1)
+    AxisId::new(kernel.axes.len() - 1)
 }

@@ -18,10 +18,10 @@ mod words;
 
 use std::collections::{HashMap, HashSet};
 
-use tutti_abi::{ArgumentLayout, DType, Mailboxes, Size};
+use tutti_abi::{ArgumentLayout, DType, ExchangeBuffers, Size};
 use tutti_ir::thread::{Effect, Program, Reg, Var};
 use tutti_ir::{
-    AxisId, Compare, Config, Kernel, Location, Op, OpKind, Route, Scope, Target, Value,
+    AxisId, Compare, Config, EntityRef, Kernel, Location, Op, OpKind, Route, Scope, Target, Value,
 };
 
 use self::builder::Code;
@@ -58,7 +58,7 @@ pub struct Emitter<'a> {
     /// See [`Kernel::vector`].
     vector: u32,
     /// See [`Kernel::dense_axes`].
-    dense_axes: Vec<bool>,
+    dense_axes: tutti_ir::SecondaryMap<AxisId, bool>,
     arguments: ArgumentLayout,
     code: Code,
     tiles: Vec<Tile>,
@@ -89,7 +89,7 @@ pub fn run(
     layouts: &Layouts,
     config: &Config,
     target: &'static Target,
-) -> Result<(Program, Option<Mailboxes>), LowerError> {
+) -> Result<(Program, Option<ExchangeBuffers>), LowerError> {
     let arguments = ArgumentLayout::new(
         kernel.world,
         kernel.signature.scalars.len(),
@@ -109,8 +109,8 @@ pub fn run(
         target,
         loads: config.loads,
         streaming: config.streaming == Some(true),
-        vector: kernel.vector(),
-        dense_axes: kernel.dense_axes(),
+        vector: tutti_ir::Shapes::of(kernel).vector_width(kernel),
+        dense_axes: tutti_ir::Shapes::of(kernel).dense_axes(kernel),
         arguments,
         code: Code::new(),
         tiles: vec![Tile::default(); kernel.types.len()],
@@ -128,13 +128,13 @@ pub fn run(
         location: Location::default(),
     };
     emitter.work_ahead();
-    if config.overlap {
+    if config.pdl {
         emitter.await_previous_launch();
     }
     emitter.load_protocol_state();
     emitter.body()?;
     let mail::Post { block_bytes, counter_bytes, .. } = emitter.post;
-    let mailboxes = (counter_bytes > 0).then_some(Mailboxes { block_bytes, counter_bytes });
+    let mailboxes = (counter_bytes > 0).then_some(ExchangeBuffers { block_bytes, counter_bytes });
     let (registers, variables, body) = emitter.code.finish();
     Ok((
         Program {
@@ -178,7 +178,7 @@ impl<'a> Emitter<'a> {
         let rank = self.argument(ArgumentLayout::RANK);
         let never = self.test(rank, Compare::Ge, self.kernel.world.into());
         self.repeat(|emitter| {
-            emitter.effect(Effect::Overlap, &[]);
+            emitter.effect(Effect::DependencyWait, &[]);
             never
         });
     }
@@ -241,16 +241,16 @@ impl<'a> Emitter<'a> {
             OpKind::Tiles(axes) => return self.tile_loop(op, axes),
 
             OpKind::Send(mail) => self.send(op, *mail),
-            OpKind::Relay(mail, fold) => self.relay(op, *mail, *fold),
-            OpKind::Take(mail, _) if mail.route == Route::Shares => self.take_shares(op, *mail),
-            OpKind::Take(mail, fold) => self.take(op, *mail, *fold),
+            OpKind::ReduceShard(mail, fold) => self.relay(op, *mail, *fold),
+            OpKind::Receive(mail, _) if mail.route == Route::Shards => self.take_shares(op, *mail),
+            OpKind::Receive(mail, fold) => self.take(op, *mail, *fold),
             OpKind::CheckRank => self.check_rank(self.scalar(op.operands[0])),
             OpKind::Assert(_) => self.assert(self.scalar(op.operands[0])),
-            OpKind::Converge(Scope::Block) => self.effect(Effect::Converge, &[]),
+            OpKind::LocalBarrier(Scope::Block) => self.effect(Effect::BlockBarrier, &[]),
             OpKind::Barrier(_)
             | OpKind::Signal(_)
             | OpKind::Wait(_)
-            | OpKind::Converge(Scope::Grid) => self.step(op),
+            | OpKind::LocalBarrier(Scope::Grid) => self.step(op),
             _ => {
                 let regs = self.compute(op);
                 self.define(op.results[0], regs);

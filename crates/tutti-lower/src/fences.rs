@@ -4,7 +4,7 @@
 //! another's accesses. One release fence covers every flag that the block stores after it.
 
 use tutti_abi::Signature;
-use tutti_ir::{Kernel, OpKind, Region, Scope};
+use tutti_ir::{EntityRef, Kernel, OpKind, Region, Scope};
 
 pub fn run(kernel: &mut Kernel) {
     place(&mut kernel.body, &kernel.signature, true);

@@ -2,7 +2,7 @@
 
 mod assign;
 
-use tutti_ir::Value;
+use tutti_ir::{EntityRef, Value};
 
 /// How one dimension is shared out. Position `(repeat * lanes + lane) * run + step` is held by
 /// each thread whose number has `lane` in the bits from `shift` up.

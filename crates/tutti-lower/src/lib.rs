@@ -20,7 +20,7 @@ mod schedule;
 mod split;
 mod unfence;
 
-use tutti_abi::{Mailboxes, Size};
+use tutti_abi::{ExchangeBuffers, Size};
 use tutti_ir::{Config, Kernel, Target, Verified, VerifyError, thread};
 
 pub use crate::aliasing::in_place_pairs;
@@ -47,7 +47,7 @@ pub struct Lowered {
     pub kernel: Verified,
     pub program: thread::Program,
     /// If there are any, they are the last of the kernel's tensors.
-    pub mailboxes: Option<Mailboxes>,
+    pub mailboxes: Option<ExchangeBuffers>,
     /// For each parallel loop, the most tiles that it has on any rank. `None` if some loop has no
     /// such bound in the scalars that ranks agree on.
     pub tiles: Option<Vec<Size>>,

@@ -7,8 +7,7 @@ use tutti_ir::{Kernel, Op, OpKind, Region, Route, Value};
 
 pub fn run(kernel: &mut Kernel) {
     let definitions = kernel.definitions();
-    let definition =
-        |value: Value| definitions[value.index()].map(|op| (&op.kind, &op.operands[..]));
+    let definition = |value: Value| definitions[value].map(|op| (&op.kind, &op.operands[..]));
     let mut sure: HashSet<Value> = kernel.body.walk().filter_map(peer).collect();
     sure.retain(|&value| tutti_ir::is_a_rank(value, kernel.world, definition));
     guard(&mut kernel.body, &mut sure);
@@ -18,7 +17,7 @@ fn peer(op: &Op) -> Option<Value> {
     match op.kind {
         OpKind::Signal(_) | OpKind::Wait(_) => Some(op.operands[0]),
         OpKind::Collective(..) => op.operands.get(op.results.len()).copied(),
-        OpKind::Send(mail) | OpKind::Take(mail, _) if mail.route == Route::One => {
+        OpKind::Send(mail) | OpKind::Receive(mail, _) if mail.route == Route::One => {
             Some(op.operands[1])
         }
         _ => op.peer(),

@@ -1,7 +1,7 @@
 //! What a variant moves and waits for, counted for the cost model.
 
 use tutti_abi::Size;
-use tutti_ir::{Kernel, Mail, Op, OpKind, Region, Route, Value};
+use tutti_ir::{Kernel, Message, Op, OpKind, Region, Route, Value};
 
 use crate::protocols::wire;
 use crate::ranges::Sizes;
@@ -45,7 +45,7 @@ pub fn run(kernel: &Kernel) -> Profile {
 
 struct Counter<'a> {
     kernel: &'a Kernel,
-    definitions: Vec<Option<&'a Op>>,
+    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
     sizes: Sizes<'a>,
 }
 
@@ -61,10 +61,9 @@ impl Counter<'_> {
 
     /// Whether `condition` singles out one rank, as an owner or a root.
     fn is_one_rank(&self, condition: Value) -> bool {
-        let is_rank = |value: &Value| {
-            self.definitions[value.index()].is_some_and(|op| op.kind == OpKind::Rank)
-        };
-        self.definitions[condition.index()].is_some_and(|op| op.operands.iter().any(is_rank))
+        let is_rank =
+            |&value: &Value| self.definitions[value].is_some_and(|op| op.kind == OpKind::Rank);
+        self.definitions[condition].is_some_and(|op| op.operands.iter().any(is_rank))
     }
 
     /// `share` is the part of the ranks that run the region. All wait for what any of them does.
@@ -84,11 +83,12 @@ impl Counter<'_> {
                         (loaded, pulled) = (loaded + bytes, pulled || remote);
                     }
                 }
-                OpKind::Step(counter) => {
+                OpKind::Epoch(counter) => {
                     profile.thread_fences +=
                         counter.round.map_or(0.0, |round| 1.0 / f64::from(round))
                 }
-                OpKind::Relay(..) | OpKind::Take(Mail { route: Route::Shares, .. }, _) => {
+                OpKind::ReduceShard(..)
+                | OpKind::Receive(Message { route: Route::Shards, .. }, _) => {
                     let bytes = self.bytes(&op.operands[1..]);
                     let stored = if op.results.is_empty() { bytes / world } else { 0.0 };
                     profile.link_bytes += share * bytes * (world - 1.0) / world;
@@ -97,7 +97,7 @@ impl Counter<'_> {
                     profile.footprint_bytes += share * stored;
                     profile.crossings += 2.0;
                 }
-                OpKind::Send(_) | OpKind::Take(..) => self.mail(op, share, profile),
+                OpKind::Send(_) | OpKind::Receive(..) => self.mail(op, share, profile),
                 OpKind::If => {
                     let then = if self.is_one_rank(op.operands[0]) { 1.0 / world } else { 0.5 };
                     self.region(&op.regions[0], share * then, profile);
@@ -124,7 +124,7 @@ impl Counter<'_> {
     }
 
     fn mail(&self, op: &Op, share: f64, profile: &mut Profile) {
-        let (OpKind::Send(mail) | OpKind::Take(mail, _)) = op.kind else { return };
+        let (OpKind::Send(mail) | OpKind::Receive(mail, _)) = op.kind else { return };
         let (wire, world, sends) =
             (wire(mail.protocol), f64::from(self.kernel.world), matches!(op.kind, OpKind::Send(_)));
         let rows = if sends && mail.route == Route::Each { world } else { 1.0 };

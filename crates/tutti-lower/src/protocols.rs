@@ -9,7 +9,7 @@ use tutti_ir::thread::{Memory, Reach, Reg, Ty};
 
 use crate::emit::Emitter;
 
-/// A thread's tiles travel as *cells*, each one access of at most 16 bytes. Mailboxes start as all ones.
+/// A thread's tiles travel as *cells*, each one access of at most 16 bytes. ExchangeBuffers start as all ones.
 pub trait Wire {
     /// Whether mail stays with the sender until a barrier, rather than being pushed and polled for.
     fn is_pulled(&self) -> bool {
@@ -58,8 +58,8 @@ pub trait Wire {
 
 pub fn wire(protocol: Protocol) -> &'static dyn Wire {
     match protocol {
-        Protocol::Sentinel => &sentinel::Sentinel,
-        Protocol::Packets => &packets::Packets,
+        Protocol::Lamport => &sentinel::Sentinel,
+        Protocol::Ll => &packets::Packets,
         Protocol::Staged => &staged::Staged,
     }
 }

@@ -45,7 +45,7 @@ fn parallel_loops<'a>(region: &'a Region, loops: &mut Vec<&'a Op>) {
 
 pub struct Sizes<'a> {
     kernel: &'a Kernel,
-    definitions: Vec<Option<&'a Op>>,
+    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
 }
 
 impl<'a> Sizes<'a> {
@@ -55,7 +55,9 @@ impl<'a> Sizes<'a> {
 
     /// The operands of `value`, if it is the result of `op`.
     fn operands(&self, value: Value, op: Binary) -> Option<[Value; 2]> {
-        self.definitions[value.index()].filter(|found| found.kind == OpKind::Binary(op))?.operands[..].try_into().ok()
+        self.definitions[value].filter(|found| found.kind == OpKind::Binary(op))?.operands[..]
+            .try_into()
+            .ok()
     }
 
     /// The most tiles that the loop `op` has, if that is known before the launch.
@@ -82,7 +84,7 @@ impl<'a> Sizes<'a> {
         let ([offset, whole], [share, rest]) =
             (self.operands(begin, Binary::Min)?, self.operands(length, Binary::Min)?);
         let ([part, factor], size) = (self.operands(offset, Binary::Mul)?, self.exactly(whole, 0)?);
-        let is_own = self.definitions[part.index()]?.kind == OpKind::Rank && factor == share;
+        let is_own = self.definitions[part]?.kind == OpKind::Rank && factor == share;
         let is_share = self.exactly(share, 0)? == size.clone().ceil_div(self.kernel.world.into());
         (is_own && is_share && self.operands(rest, Binary::Sub)? == [whole, begin]).then_some(size)
     }
@@ -90,8 +92,7 @@ impl<'a> Sizes<'a> {
     /// `value` as the runtime would compute it. That cannot wrap, so only `i64` arithmetic counts.
     fn exactly(&self, value: Value, depth: u32) -> Option<Size> {
         let dtype = self.kernel.ty(value).dtype;
-        let op =
-            self.definitions[value.index()].filter(|_| dtype.is_integer() && depth < MAX_DEPTH)?;
+        let op = self.definitions[value].filter(|_| dtype.is_integer() && depth < MAX_DEPTH)?;
         let operand = |index: usize| {
             self.exactly(op.operands[index], depth + 1).filter(|_| dtype == tutti_abi::DType::I64)
         };

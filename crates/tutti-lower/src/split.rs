@@ -10,8 +10,8 @@ use std::collections::HashSet;
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_abi::{Access, DType, Size, Tensor};
 use tutti_ir::{
-    Axis, AxisId, Binary, Compare, Config, Extent, Index, Kernel, Op, OpKind, Place, Scope,
-    TensorId, Type, Value,
+    Axis, AxisId, Binary, Compare, Config, Dialect, EntityRef, Extent, Index, Kernel, Op, OpKind,
+    Place, Scope, TensorId, Type, Value,
 };
 
 use crate::copier::{Copier, new_axis};
@@ -125,7 +125,7 @@ impl Editor<'_> {
         let (zero, first) = (self.constant(0), u32::from(row.0 != Index::Scalar));
         let (indices, operands) = [row]
             .into_iter()
-            .chain((0..rank as u32).map(|dimension| (Index::Run(first + dimension), zero)))
+            .chain((0..rank as u32).map(|dimension| (Index::Range(first + dimension), zero)))
             .unzip();
         (Place { tensor, remote: false, indices }, operands)
     }
@@ -155,7 +155,7 @@ fn split(editor: &mut Editor, outer: &mut Op, position: usize, config: &Config) 
             dtype: ty.dtype,
             shape,
         });
-        TensorId(number as u32)
+        TensorId::new(number)
     };
     let totals = inner.results.iter().map(tensor).collect();
     let parts = count_parts(editor, outer, position, rows);
@@ -166,13 +166,13 @@ fn split(editor: &mut Editor, outer: &mut Op, position: usize, config: &Config) 
         parts,
     };
     // Rows of the totals are found from where a tile begins.
-    outer.kind.axes().iter().for_each(|axis| editor.kernel.axes[axis.index()].pinned = true);
+    outer.kind.axes().iter().for_each(|&axis| editor.kernel.axes[axis].pinned = true);
     let one = editor.constant(1);
     let splits = editor.compare(Compare::Gt, parts, one);
     editor.either(splits, |editor, splits| {
         if splits {
             run_parts(editor, outer, position, &split);
-            editor.effect(OpKind::Converge(Scope::Grid), &[]);
+            editor.effect(OpKind::LocalBarrier(Scope::Grid), &[]);
         }
         vec![]
     });
@@ -290,8 +290,13 @@ fn combine_parts(
     config: &Config,
 ) -> Vec<Value> {
     let types = editor.types(&inner.results);
-    let widest = types.iter().map(|ty| editor.kernel.spread(&ty.shape)).max().unwrap_or(1);
-    let size = 1 << (u64::from(config.block / 2) / widest).clamp(1, config.threads.into()).ilog2();
+    let widest = types
+        .iter()
+        .map(|ty| lengths(editor.kernel, ty).iter().product::<u64>())
+        .max()
+        .unwrap_or(1);
+    let size =
+        1 << (u64::from(config.tile_size / 2) / widest).clamp(1, config.threads.into()).ilog2();
     let axis = new_axis(editor.kernel, Axis { size: Some(size), pinned: true });
     let first = editor.first_row(outer, &outer.regions[0].params, *parts);
     let params: Vec<Value> = [Type::scalar(DType::I64)]
@@ -302,7 +307,7 @@ fn combine_parts(
     let region = editor.region(params.clone(), |editor| {
         let combine = |(position, ty): (usize, &Type)| {
             let (place, indices) =
-                editor.totals_at(totals[position], (Index::Run(0), params[0]), ty.shape.len());
+                editor.totals_at(totals[position], (Index::Range(0), params[0]), ty.shape.len());
             let rows = editor.value(
                 OpKind::Load(place),
                 &indices,

@@ -1,14 +1,14 @@
 //! What each collective gives one rank, from the tiles of all.
 
 use tutti_abi::DType;
-use tutti_ir::{Binary, Fold, Pattern};
+use tutti_ir::{Binary, Pattern, ReduceOp};
 
 use crate::bounds::{binary, convert};
 use crate::tile::Tile;
 
 pub struct Call {
     pub pattern: Pattern,
-    pub fold: Option<Fold>,
+    pub fold: Option<ReduceOp>,
     pub dtype: DType,
     pub rank: usize,
     pub root: Option<usize>,
@@ -32,19 +32,19 @@ impl Call {
         }
     }
 
-    fn folded(&self, fold: Fold, tiles: &[&Tile]) -> Tile {
+    fn folded(&self, fold: ReduceOp, tiles: &[&Tile]) -> Tile {
         let wide = self.dtype.computed();
         let op = match (fold, self.dtype) {
-            (Fold::Max, _) | (Fold::Sum, DType::Bool) => Binary::Max,
-            (Fold::Min, _) => Binary::Min,
-            (Fold::Prod, _) => Binary::Mul,
-            (Fold::Sum | Fold::Avg, _) => Binary::Add,
+            (ReduceOp::Max, _) | (ReduceOp::Sum, DType::Bool) => Binary::Max,
+            (ReduceOp::Min, _) => Binary::Min,
+            (ReduceOp::Prod, _) => Binary::Mul,
+            (ReduceOp::Sum | ReduceOp::Avg, _) => Binary::Add,
         };
         let first = convert(self.dtype, wide, tiles[0]);
         let mut total = tiles[1..]
             .iter()
             .fold(first, |total, tile| binary(op, wide, &total, &convert(self.dtype, wide, tile)));
-        if fold == Fold::Avg {
+        if fold == ReduceOp::Avg {
             let count = convert(DType::I64, wide, &Tile::scalar(tiles.len() as u64))
                 .broadcast(&total.shape);
             total = binary(

@@ -1,7 +1,7 @@
 //! One block's values, its pure operations and its loops' indices. The interpreter and the checker share these.
 
 use tutti_abi::floor_div;
-use tutti_ir::{AxisId, Extent, Kernel, Op, OpKind, Value};
+use tutti_ir::{AxisId, Dialect, EntityRef, Extent, Kernel, Op, OpKind, Value};
 
 use crate::tile::Tile;
 use crate::{bounds, reductions};
@@ -61,8 +61,7 @@ impl<'a> Frame<'a> {
 
     /// The ranges of the loop `op`, given the operands that precede its carried values.
     pub fn ranges(&self, op: &Op, header: &[i128]) -> Ranges {
-        let size =
-            |axis: &AxisId| self.kernel.axes[axis.index()].size.unwrap_or(DEFAULT_TILE).into();
+        let size = |&axis: &AxisId| self.kernel.axes[axis].size.unwrap_or(DEFAULT_TILE).into();
         let tiled = op
             .kind
             .axes()
@@ -132,9 +131,8 @@ impl<'a> Frame<'a> {
             }
             OpKind::Pick(dimension) => operand(0).slice(dimension as usize, 0).unknown(),
             OpKind::Reduce(binary, dimension) => {
-                let in_order = self
-                    .kernel
-                    .is_rank_axis(self.kernel.ty(op.operands[0]).shape[dimension as usize]);
+                let in_order =
+                    self.kernel.ty(op.operands[0]).shape[dimension as usize].sums_in_order();
                 reductions::reduce(binary, dtype, operand(0), dimension as usize, in_order)
             }
             _ => unreachable!("the caller runs every other operation"),

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tutti_abi::{Access, SignatureError};
-use tutti_ir::{Index, Location, Op, OpKind, Region, Scope, Value, Verified};
+use tutti_ir::{EntityRef, Index, Location, Op, OpKind, Region, Scope, Value, Verified};
 
 use crate::data::{Data, zeroed};
 use crate::frame::Frame;
@@ -112,13 +112,13 @@ impl<'a> Rank<'a> {
                         self.step(op).await?
                     }
                     OpKind::Collective(..) => self.collective(op).await?,
-                    OpKind::Converge(_) => {}
+                    OpKind::LocalBarrier(_) => {}
                     OpKind::Blocks
                     | OpKind::Owner
-                    | OpKind::Step(_)
+                    | OpKind::Epoch(_)
                     | OpKind::Send(_)
-                    | OpKind::Take(..)
-                    | OpKind::Relay(..) => return Err(SimError::Lowered),
+                    | OpKind::Receive(..)
+                    | OpKind::ReduceShard(..) => return Err(SimError::Lowered),
                     _ => self.frame.values[op.results[0].index()] = self.frame.compute(op),
                 }
             }

@@ -54,7 +54,7 @@ pub fn elements(tensor: &[u64], shape: &[usize], indices: &[(Index, &Tile)]) -> 
                 .iter_mut()
                 .zip(operand.broadcast(shape).bits)
                 .for_each(|(element, index)| descend(element, index)),
-            Index::Run(dimension) => {
+            Index::Range(dimension) => {
                 let inner: usize = shape[dimension as usize + 1..].iter().product();
                 for row in elements.chunks_mut(inner * shape[dimension as usize]) {
                     for (position, lanes) in (0..).zip(row.chunks_mut(inner)) {

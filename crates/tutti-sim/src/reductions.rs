@@ -74,7 +74,7 @@ impl Sums {
     /// Notes the terms of the iteration that left `values`.
     pub fn add_terms(&mut self, values: &[Tile]) {
         for Sum { dtype, terms: (value, dimension), magnitudes, .. } in &mut self.0 {
-            let tile = &values[value.index()];
+            let tile = &values[value.as_u32() as usize];
             let (length, step) = dimension.map_or((1, tile.bits.len()), |dimension| {
                 (tile.shape[dimension], tile.shape[dimension + 1..].iter().product())
             });

@@ -107,7 +107,7 @@ impl Model {
             .min(2048.0 / threads)
             .min(32.0)
             .floor();
-        let launches = if config.overlap { 2.0 } else { 1.0 };
+        let launches = if config.pdl { 2.0 } else { 1.0 };
         (each * f64::from(self.target.hardware.multiprocessors) / self.sharing() / launches)
             .floor()
             .clamp(1.0, config.blocks.into())
@@ -165,14 +165,14 @@ impl Model {
                 ((tiles * parts).min(resident), (tiles * parts / resident).ceil() / parts);
             let transfer = self.transfer(&each, tiles, blocks, blocks * body.footprint_bytes);
             let (crowding, waves) =
-                (self.crowding(blocks), f64::from(config.threads / self.target.wave));
+                (self.crowding(blocks), f64::from(config.threads / self.target.warp));
             let fencing = ((rounds - 1.0).max(0.0) * body.thread_fences).floor()
                 * self.fence(crowding * waves);
             let inner = each.latency - self.latency(body, 1.0);
             // Blocks wait and move in step, so little of the one hides behind the other.
             rounds.ceil() * self.latency(body, crowding) + rounds * inner + fencing + transfer
         };
-        let launch = if config.overlap { OVERLAPPED_LAUNCH } else { LAUNCH };
+        let launch = if config.pdl { OVERLAPPED_LAUNCH } else { LAUNCH };
         launch + self.latency(profile, 1.0) + profile.loops.iter().map(parallel).sum::<f64>()
     }
 }

@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError};
 use tutti_abi::{MAX_WORLD, Signature};
 use tutti_bundle::{Identity, Plan, Program, Settings, Variant, digest};
 use tutti_codegen::Stage;
-use tutti_ir::{Config, Op, Target, Verified};
+use tutti_ir::{Config, EntityRef, Op, Target, Verified};
 use tutti_lower::{Lowered, Options};
 use tutti_syntax::Source;
 
@@ -199,9 +199,9 @@ impl Compiler {
             resources: tutti_codegen::resources(&code),
             code,
             threads: program.threads,
-            wave: self.target.wave,
+            wave: self.target.warp,
             shared_bytes: program.shared_bytes,
-            overlap: config.overlap,
+            overlap: config.pdl,
             scratch,
             mailboxes,
             tiles,

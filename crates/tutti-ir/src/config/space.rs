@@ -14,15 +14,15 @@ const MAX_VECTORS: u32 = 2048;
 type Variation = fn(&Space, Config) -> Vec<Config>;
 
 const VARIATIONS: [Variation; 8] = [
-    |_, config| [config.overlap, false].map(|overlap| Config { overlap, ..config }).into(),
+    |_, config| [config.pdl, false].map(|pdl| Config { pdl, ..config }).into(),
     |_, config| {
         [true, false].map(|split| Config { split: config.split.and(Some(split)), ..config }).into()
     },
     Space::widths,
     Space::algorithms,
     Space::protocols,
-    Space::flights,
-    Space::relay_lengths,
+    Space::batches,
+    Space::longer_tiles,
     Space::cache_policies,
 ];
 
@@ -64,14 +64,14 @@ fn and_if(config: Config, matters: bool, other: Config) -> Vec<Config> {
 impl Space {
     /// The vectors of a tile that each thread holds.
     fn held(&self, config: Config) -> u64 {
-        u64::from(config.block / self.traits.vector)
+        u64::from(config.tile_size / self.traits.vector)
             .max(self.traits.fixed_vectors)
             .div_ceil(config.threads.into())
     }
 
     /// What is left with the sender needs no registers, and has a fence to spread over a long tile.
     fn is_long_and_staged(&self, config: Config) -> bool {
-        let long = self.held(config) >= 4 || config.block >= MAX_VECTORS * self.traits.vector;
+        let long = self.held(config) >= 4 || config.tile_size >= MAX_VECTORS * self.traits.vector;
         long && config.protocol == Some(Protocol::Staged)
     }
 
@@ -84,7 +84,7 @@ impl Space {
                     .into_iter()
                     .filter(|&vectors| vectors <= MAX_VECTORS);
                 all.extend(vectors.map(|vectors| Config {
-                    block: vectors * self.traits.vector,
+                    tile_size: vectors * self.traits.vector,
                     threads,
                     ..untuned
                 }));
@@ -96,7 +96,7 @@ impl Space {
     fn widths(&self, config: Config) -> Vec<Config> {
         let widths = [8, 16, 32, config.threads].map(|lanes| lanes * self.traits.vector);
         let with = |width| Config { width: config.width.and(Some(width)), ..config };
-        widths.into_iter().chain([config.block]).map(with).collect()
+        widths.into_iter().chain([config.tile_size]).map(with).collect()
     }
 
     fn algorithms(&self, config: Config) -> Vec<Config> {
@@ -110,23 +110,23 @@ impl Space {
         self.traits.protocols.iter().map(with).chain([config]).collect()
     }
 
-    fn flights(&self, config: Config) -> Vec<Config> {
+    fn batches(&self, config: Config) -> Vec<Config> {
         let streams = self.traits.streams;
         let matters = streams > 1 && self.held(config) * streams > FEW_LOADS.into();
         and_if(config, matters, Config { loads: FEW_LOADS, ..config })
     }
 
-    fn relay_lengths(&self, config: Config) -> Vec<Config> {
-        let relays = config.relays() && config.threads >= self.thread_choices[0] / 2;
+    fn longer_tiles(&self, config: Config) -> Vec<Config> {
+        let in_memory = config.reduces_in_memory() && config.threads >= self.thread_choices[0] / 2;
         and_if(
             config,
-            relays && self.is_long_and_staged(config),
-            Config { block: 2 * config.block, ..config },
+            in_memory && self.is_long_and_staged(config),
+            Config { tile_size: 2 * config.tile_size, ..config },
         )
     }
 
     fn cache_policies(&self, config: Config) -> Vec<Config> {
-        let matters = self.is_long_and_staged(config) && !config.overlap;
+        let matters = self.is_long_and_staged(config) && !config.pdl;
         and_if(config, matters, Config { streaming: Some(true), ..config })
     }
 }

@@ -3,8 +3,7 @@
 use strum::VariantArray;
 use tutti_abi::DType;
 
-use super::VECTOR_BYTES;
-use crate::{Extent, Kernel, Op, OpKind, Pattern, Protocol};
+use crate::{Extent, Kernel, Op, OpKind, Pattern, Protocol, Shapes};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reduction {
@@ -17,7 +16,7 @@ pub struct Traits {
     pub vector: u32,
     /// The vectors of the largest tile when every tuned axis has length 1.
     pub fixed_vectors: u64,
-    /// The tiles that the kernel loads, or takes from its peers in one collective, whichever are more.
+    /// The tiles that the kernel loads, or receives from its peers in one collective, whichever are more.
     pub streams: u64,
     /// The kind of the reduction with most axes.
     pub reduction: Option<Reduction>,
@@ -34,23 +33,11 @@ pub struct Traits {
 }
 
 impl Kernel {
-    /// The elements of one 16-byte access to the main tensors: the narrowest that tile loops stream.
-    pub fn vector(&self) -> u32 {
-        let streams = self
-            .body
-            .walk()
-            .filter(|op| op.dense_dimension().is_some())
-            .map(|op| self.moved_type(op));
-        let main =
-            streams.min_by_key(|ty| (usize::MAX - self.long_axes(&ty.shape), ty.dtype.bytes()));
-        VECTOR_BYTES / main.map_or(4, |ty| ty.dtype.bytes())
-    }
-
-    /// Whether `protocol` can carry the collective `op`. A sentinel is a NaN that stands for any
+    /// Whether `protocol` can carry the collective `op`. Lamport's sentinel is a NaN that stands for any
     /// other within a 32-bit word, which only a float reduction allows.
     pub fn can_carry(&self, protocol: Protocol, op: &Op) -> bool {
         let dtypes = || op.results.iter().map(|&result| self.ty(result).dtype);
-        protocol != Protocol::Sentinel
+        protocol != Protocol::Lamport
             || (matches!(op.kind, OpKind::Collective(_, Some(_)))
                 && dtypes().all(|dtype| dtype.is_float() && dtype != DType::F64))
     }
@@ -59,43 +46,49 @@ impl Kernel {
 impl Traits {
     pub fn of(kernel: &Kernel) -> Self {
         let shape = |value| &kernel.ty(value).shape[..];
+        let shapes = Shapes::of(kernel);
+        let (vector, long_axes) =
+            (shapes.vector_width(kernel), |value| shapes.long_axes(kernel, value).count());
+        let is_tuned =
+            |extent: &&Extent| matches!(**extent, Extent::Tile(axis) if !kernel.axes[axis].pinned);
         let collectives: Vec<&Op> =
             kernel.body.walk().filter(|op| matches!(op.kind, OpKind::Collective(..))).collect();
-        let dense = kernel.dense_axes();
+        let dense = shapes.dense_axes(kernel);
         let reduction = |op: &Op| {
             let OpKind::Reduce(_, dimension) = op.kind else { return None };
-            let (reduced, after) = shape(op.operands[0])[dimension as usize..].split_first()?;
-            let inner = if let Extent::Tile(axis) = reduced {
-                dense[axis.index()]
+            let (tile, dimension) = (op.operands[0], dimension as usize);
+            let inner = if let Extent::Tile(axis) = shape(tile)[dimension] {
+                dense[axis]
             } else {
-                kernel.long_axes(after) == 0
+                shapes.long_axes(kernel, tile).all(|(other, _)| other <= dimension)
             };
-            (!kernel.is_rank_axis(*reduced)).then_some((
-                kernel.long_axes(shape(op.operands[0])),
+            (!shapes.is_rank_axis((tile, dimension))).then_some((
+                long_axes(tile),
                 if inner { Reduction::Inner } else { Reduction::Outer },
             ))
         };
-        let most_axes =
-            kernel.values().map(|value| kernel.long_axes(shape(value))).max().unwrap_or(0);
+        let most_axes = kernel.values().map(long_axes).max().unwrap_or(0);
         Self {
-            vector: kernel.vector(),
+            vector,
             streams: (kernel.body.walk().filter(|op| matches!(op.kind, OpKind::Load(_))).count()
                 as u64)
                 .max(if collectives.is_empty() { 0 } else { u64::from(kernel.world) - 1 }),
             fixed_vectors: kernel
                 .values()
-                .map(|value| kernel.spread(shape(value)))
+                .map(|value| shapes.spread(kernel, value))
                 .max()
                 .unwrap_or(1)
                 .min(1 << 32)
-                .div_ceil(kernel.vector().into()),
+                .div_ceil(vector.into()),
             reduction: kernel
                 .body
                 .walk()
                 .filter_map(reduction)
                 .max_by_key(|(axes, _)| *axes)
                 .map(|(_, kind)| kind),
-            has_width: kernel.values().any(|value| kernel.tuned_axes(shape(value)) > 1),
+            has_width: kernel
+                .values()
+                .any(|value| shape(value).iter().filter(is_tuned).count() > 1),
             accumulates: kernel
                 .body
                 .walk()
@@ -103,7 +96,7 @@ impl Traits {
             exchanges_largest: collectives
                 .iter()
                 .flat_map(|op| &op.results)
-                .any(|&result| kernel.long_axes(shape(result)) == most_axes),
+                .any(|&result| long_axes(result) == most_axes),
             all_reduces: collectives
                 .iter()
                 .any(|op| matches!(op.kind, OpKind::Collective(Pattern::AllReduce, _))),

@@ -4,7 +4,7 @@ mod masks;
 
 use tutti_abi::{DType, Size};
 use tutti_ir::thread::{Memory, Pure, Reg, Sign, Ty};
-use tutti_ir::{Compare, Extent, Index, Op, VECTOR_BYTES};
+use tutti_ir::{Compare, EntityRef, Extent, Index, Op, VECTOR_BYTES};
 
 use super::{Current, Emitter};
 use crate::layout::{Dim, Layout};
@@ -114,7 +114,7 @@ impl<'a> Emitter<'a> {
                 let start = self.scalar(operand);
                 let skipped = self.mul(start, stride);
                 origin = self.add(origin, skipped);
-                if let Index::Run(dimension) = index {
+                if let Index::Range(dimension) = index {
                     steps[dimension as usize] = self.add(steps[dimension as usize], stride);
                     let enclosed = self.enclosing.get(&operand).is_some_and(|(own, size)| {
                         ty.shape[dimension as usize] == Extent::Tile(*own)

@@ -2,8 +2,8 @@
 //! callers can write the general case and pay only for what a kernel has.
 
 use rustc_hash::FxHashMap;
-use tutti_ir::Compare;
 use tutti_ir::thread::{Effect, Inst, Memory, Pure, Reg, Sign, Ty, Var};
+use tutti_ir::{Compare, PrimaryMap};
 
 use super::Emitter;
 
@@ -15,8 +15,8 @@ struct List {
 }
 
 pub struct Code {
-    registers: Vec<Ty>,
-    variables: Vec<Ty>,
+    registers: PrimaryMap<Reg, Ty>,
+    variables: PrimaryMap<Var, Ty>,
     /// The open lists, outermost first.
     lists: Vec<List>,
     constants: FxHashMap<Reg, u64>,
@@ -27,8 +27,8 @@ pub struct Code {
 impl Code {
     pub fn new() -> Self {
         Self {
-            registers: vec![],
-            variables: vec![],
+            registers: PrimaryMap::new(),
+            variables: PrimaryMap::new(),
             lists: vec![List::default()],
             constants: FxHashMap::default(),
             cuts: FxHashMap::default(),
@@ -39,7 +39,7 @@ impl Code {
         self.registers.len()
     }
 
-    pub fn finish(mut self) -> (Vec<Ty>, Vec<Ty>, Vec<Inst>) {
+    pub fn finish(mut self) -> (PrimaryMap<Reg, Ty>, PrimaryMap<Var, Ty>, Vec<Inst>) {
         (self.registers, self.variables, self.lists.remove(0).insts)
     }
 
@@ -48,8 +48,7 @@ impl Code {
     }
 
     fn register(&mut self, ty: Ty) -> Reg {
-        self.registers.push(ty);
-        Reg(self.registers.len() as u32 - 1)
+        self.registers.push(ty)
     }
 }
 
@@ -59,7 +58,7 @@ fn ones(ty: Ty) -> u64 {
 
 impl Emitter<'_> {
     pub fn ty(&self, reg: Reg) -> Ty {
-        self.code.registers[reg.index()]
+        self.code.registers[reg]
     }
 
     pub fn known(&self, reg: Reg) -> Option<u64> {
@@ -241,8 +240,7 @@ impl Emitter<'_> {
 
     /// A variable with no value yet.
     pub fn declare(&mut self, ty: Ty) -> Var {
-        self.code.variables.push(ty);
-        Var(self.code.variables.len() as u32 - 1)
+        self.code.variables.push(ty)
     }
 
     pub fn variable(&mut self, initial: Reg) -> Var {
@@ -257,7 +255,7 @@ impl Emitter<'_> {
     }
 
     pub fn get(&mut self, var: Var) -> Reg {
-        self.observe(Effect::Get(var), &[], &[self.code.variables[var.index()]])[0]
+        self.observe(Effect::Get(var), &[], &[self.code.variables[var]])[0]
     }
 
     pub fn set(&mut self, var: Var, value: Reg) {

@@ -1,7 +1,7 @@
 //! Branches and loops. Their conditions are scalars, so all threads of a block go the same way.
 
 use tutti_ir::thread::{Pure, Reg, Sign, Ty, Var};
-use tutti_ir::{Accumulator, AxisId, Binary, Compare, Extent, Op, Region, Value};
+use tutti_ir::{Accumulator, AxisId, Binary, Compare, EntityRef, Extent, Op, Region, Value};
 
 use super::{Current, Emitter};
 use crate::LowerError;
@@ -216,9 +216,9 @@ impl<'a> Emitter<'a> {
         let mut origin = begin;
         // A range that begins within a vector gets a short first tile, which aligns all the others.
         // Ranks that step together keep their tiles in step instead.
-        if !self.kernel.axes[axis.index()].pinned
+        if !self.kernel.axes[axis].pinned
             && !op.communicates()
-            && self.dense_axes[axis.index()]
+            && self.dense_axes[axis]
             && size % vector == 0
         {
             let into = self.with(Pure::And, begin, vector - 1);

@@ -129,7 +129,7 @@ impl Emitter<'_> {
     /// The block's threads meet, and all end if any has `failed`.
     pub fn end_together_if(&mut self, failed: Var) {
         let failed = self.get(failed);
-        let any = self.observe(Effect::ConvergeAny, &[failed], &[Ty::I1])[0];
+        let any = self.observe(Effect::BlockBarrierAny, &[failed], &[Ty::I1])[0];
         self.when(any, |emitter| emitter.effect(Effect::Exit, &[]));
     }
 

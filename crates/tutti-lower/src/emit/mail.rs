@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use tutti_abi::DType;
 use tutti_abi::state::FaultKind;
 use tutti_ir::thread::{Effect, Pure, Reg, Sign, Ty, Var};
-use tutti_ir::{Compare, Counter, Fold, Mail, Op, OpKind, Route, Value};
+use tutti_ir::{Compare, Counter, EntityRef, Message, Op, OpKind, ReduceOp, Route, Value};
 
 use self::counters::Count;
 use super::Emitter;
@@ -62,7 +62,7 @@ impl Emitter<'_> {
     /// Sets up the counters, and works out where the first mail goes.
     pub fn prepare_mail(&mut self) {
         for op in self.kernel.body.walk() {
-            if let OpKind::Step(Counter { number, .. }) = op.kind {
+            if let OpKind::Epoch(Counter { number, .. }) = op.kind {
                 let count = self.new_count();
                 self.post.counters.insert(number, count);
                 self.post.counter_bytes = self.post.counter_bytes.max(4 * number + 4);
@@ -87,8 +87,8 @@ impl Emitter<'_> {
     /// Waves take turns across the grid, so that every rank owns as many.
     pub fn owner(&mut self) -> Reg {
         let (thread, block) = (self.thread(), self.block());
-        let wave = self.with(Pure::Div(Sign::Unsigned), thread, self.target.wave.into());
-        let earlier = self.with(Pure::Mul, block, (self.layouts.threads / self.target.wave).into());
+        let wave = self.with(Pure::Div(Sign::Unsigned), thread, self.target.warp.into());
+        let earlier = self.with(Pure::Mul, block, (self.layouts.threads / self.target.warp).into());
         let number = self.add(earlier, wave);
         let owner = self.with(Pure::Rem(Sign::Unsigned), number, self.kernel.world.into());
         self.resize(owner, Ty::I64)
@@ -100,7 +100,7 @@ impl Emitter<'_> {
     }
 
     /// The peers that `op` names, in rank order, with no branch on which rank this is.
-    fn peers(&mut self, op: &Op, mail: Mail) -> Vec<Peer> {
+    fn peers(&mut self, op: &Op, mail: Message) -> Vec<Peer> {
         if mail.route == Route::One {
             return vec![Peer {
                 rank: self.resize(self.scalar(op.operands[1]), Ty::I32),
@@ -139,7 +139,7 @@ impl Emitter<'_> {
         a.iter().zip(b).map(|(&a, &b)| self.select(condition, a, b)).collect()
     }
 
-    pub fn send(&mut self, op: &Op, mail: Mail) {
+    pub fn send(&mut self, op: &Op, mail: Message) {
         let (tiles, wire) = (&op.operands[mail.header()..], wire(mail.protocol));
         let count = if mail.route == Route::Each {
             tiles.len() / self.kernel.world as usize
@@ -177,7 +177,7 @@ impl Emitter<'_> {
         (registers as usize / (4 * ranks.max(1))).max(1)
     }
 
-    pub fn take(&mut self, op: &Op, mail: Mail, fold: Option<Fold>) {
+    pub fn take(&mut self, op: &Op, mail: Message, fold: Option<ReduceOp>) {
         let tiles = &op.operands[mail.header()..];
         let mailbox = self.mailbox(mail, tiles);
         let (own, peers) = (self.cut_into_cells(&mailbox, tiles), self.peers(op, mail));
@@ -214,7 +214,7 @@ impl Emitter<'_> {
     fn receive(
         &mut self,
         op: &Op,
-        mail: Mail,
+        mail: Message,
         peers: &[Peer],
         cells: &[Cell],
     ) -> Vec<Vec<Vec<Reg>>> {

@@ -81,7 +81,7 @@ impl Emitter<'_> {
                 let unpadded = emitter.unpadded(layout, &slots);
                 (emitter.and(in_round, unpadded), offset)
             };
-            self.effect(Effect::Converge, &[]);
+            self.effect(Effect::BlockBarrier, &[]);
             let first_copy = self.is_first_copy(tile.layout.spare_bits(self.layouts.threads));
             self.when(first_copy, |emitter| {
                 for (register, &reg) in tile.regs.iter().enumerate() {
@@ -90,7 +90,7 @@ impl Emitter<'_> {
                     emitter.when(here, |emitter| emitter.store(Memory::Shared, offset, 0, value));
                 }
             });
-            self.effect(Effect::Converge, &[]);
+            self.effect(Effect::BlockBarrier, &[]);
             for (register, reg) in regs.iter_mut().enumerate() {
                 let ((here, offset), origin) = (place(self, to, register), self.i32(0));
                 let offset = self.select(here, offset, origin);

@@ -115,7 +115,7 @@ impl Emitter<'_> {
         regs: &[Reg],
         dim: Dim,
     ) -> Vec<Reg> {
-        let (in_wave, mut regs) = (dim.bits() & (self.target.wave - 1), regs.to_vec());
+        let (in_wave, mut regs) = (dim.bits() & (self.target.warp - 1), regs.to_vec());
         for bit in (0..32).map(|shift| 1 << shift).filter(|bit| in_wave & bit != 0) {
             for reg in &mut regs {
                 let other = self.shuffle(*reg, bit);
@@ -147,14 +147,14 @@ impl Emitter<'_> {
             ((threads >> in_wave.count_ones()) * bytes, self.is_first_copy(in_wave));
         for regs in regs.chunks_mut((ROUND_BYTES / row_bytes) as usize) {
             self.shared_bytes = self.shared_bytes.max(regs.len() as u32 * row_bytes);
-            self.effect(Effect::Converge, &[]);
+            self.effect(Effect::BlockBarrier, &[]);
             self.when(writes, |emitter| {
                 for (row, &reg) in (0..).zip(regs.iter()) {
                     let value = emitter.resize(reg, stored);
                     emitter.store(Memory::Shared, place, row * row_bytes, value);
                 }
             });
-            self.effect(Effect::Converge, &[]);
+            self.effect(Effect::BlockBarrier, &[]);
             for (row, reg) in (0..).zip(regs) {
                 let load = |wave: u32| {
                     self.load(Memory::Shared, line, row * row_bytes + wave * bytes, stored)

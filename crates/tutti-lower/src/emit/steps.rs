@@ -100,8 +100,8 @@ impl Emitter<'_> {
 
     pub fn step(&mut self, op: &Op) {
         if !self.untouched {
-            self.effect(Effect::Settle, &[]);
-            self.effect(Effect::Converge, &[]);
+            self.effect(Effect::DrainStores, &[]);
+            self.effect(Effect::BlockBarrier, &[]);
         }
         match op.sync() {
             Some(sync) if sync.scope == Scope::Block => self.step_with_peers(op),
@@ -198,11 +198,11 @@ impl Emitter<'_> {
             emitter.set(last, all);
         });
         let (last, next) = (self.get(last), self.get(next));
-        let leads = self.observe(Effect::ConvergeAny, &[last], &[Ty::I1])[0];
+        let leads = self.observe(Effect::BlockBarrierAny, &[last], &[Ty::I1])[0];
         self.either(leads, |emitter, leads| {
             if leads {
                 lead(emitter);
-                emitter.effect(Effect::Converge, &[]);
+                emitter.effect(Effect::BlockBarrier, &[]);
                 emitter.when(first, |emitter| {
                     let zero = emitter.i32(0);
                     emitter.store(Memory::Relaxed(Reach::Device), state, state::ARRIVED, zero);

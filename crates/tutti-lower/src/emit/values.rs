@@ -24,7 +24,7 @@ impl Emitter<'_> {
                 vec![self.resize(length, Ty::I64)]
             }
             OpKind::Owner => vec![self.owner()],
-            OpKind::Step(counter) => vec![self.next_step(counter)],
+            OpKind::Epoch(counter) => vec![self.next_step(counter)],
             OpKind::Reduce(binary, dimension) => self.reduce(op, binary, dimension as usize),
             OpKind::Pick(dimension) => self.pick(op, dimension as usize),
             OpKind::Stack => {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use tutti_ir::{Extent, Index, Kernel, Op, OpKind, VECTOR_BYTES, Value};
+use tutti_ir::{EntityRef, Extent, Index, Kernel, Op, OpKind, VECTOR_BYTES, Value};
 
 use super::{Dim, Layout, Layouts};
 use crate::LowerError;
@@ -15,10 +15,10 @@ impl Layouts {
     pub fn assign(kernel: &Kernel, threads: u32) -> Result<Layouts, LowerError> {
         let mut classes = Classes::new(kernel);
         kernel.body.walk().for_each(|op| classes.connect(op));
-        let runs = classes.runs();
+        let (runs, shapes) = (classes.runs(), tutti_ir::Shapes::of(kernel));
         let mut dims: Vec<Option<Dim>> = vec![None; classes.parents.len()];
         let mut values: Vec<Value> = kernel.values().collect();
-        values.sort_by_key(|&value| Reverse(kernel.spread(&kernel.ty(value).shape)));
+        values.sort_by_key(|&value| Reverse(shapes.spread(kernel, value)));
         let mut layouts = Layouts { threads, values: vec![Layout::default(); kernel.types.len()] };
         for value in values {
             let (shape, own) = (&kernel.ty(value).shape, classes.of(value));
@@ -33,7 +33,7 @@ impl Layouts {
                     let free = neighbours
                         .filter_map(|other| dims[other])
                         .fold(threads - 1, |free, dim| free & !dim.bits());
-                    let free = if kernel.is_rank_axis(shape[dimension]) { 0 } else { free };
+                    let free = if shapes.is_rank_axis((value, dimension)) { 0 } else { free };
                     dims[class] = Some(share_out(
                         kernel.length(shape[dimension]),
                         runs[class].unwrap_or(1),
@@ -79,9 +79,9 @@ struct Classes<'a> {
 impl<'a> Classes<'a> {
     fn new(kernel: &'a Kernel) -> Self {
         let (mut firsts, mut members) = (vec![], vec![]);
-        for (index, ty) in kernel.types.iter().enumerate() {
+        for (index, ty) in kernel.types.values().enumerate() {
             firsts.push(members.len());
-            members.extend(ty.shape.iter().map(|_| HashSet::from([Value(index as u32)])));
+            members.extend(ty.shape.iter().map(|_| HashSet::from([Value::new(index)])));
         }
         Self { kernel, firsts, parents: (0..members.len()).collect(), members }
     }
@@ -162,7 +162,7 @@ impl<'a> Classes<'a> {
                     );
                 }
             }
-            OpKind::Take(mail, _) => {
+            OpKind::Receive(mail, _) => {
                 op.operands[mail.header()..]
                     .iter()
                     .cycle()
@@ -191,7 +191,8 @@ impl<'a> Classes<'a> {
     /// For each class along which its largest accesses are dense, the run that makes them widest.
     fn runs(&self) -> Vec<Option<u32>> {
         let kernel = self.kernel;
-        let size = |value: Value| kernel.spread(&kernel.ty(value).shape);
+        let shapes = tutti_ir::Shapes::of(kernel);
+        let size = |value: Value| shapes.spread(kernel, value);
         let accesses: Vec<&Op> = kernel.body.walk().filter(|op| op.place().is_some()).collect();
         let mut largest = vec![0; self.parents.len()];
         for op in &accesses {

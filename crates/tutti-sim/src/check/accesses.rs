@@ -1,7 +1,7 @@
 //! Loads and stores: which copies of a tensor each touches, and what is wrong with that.
 
 use tutti_abi::Access;
-use tutti_ir::{Index, Op};
+use tutti_ir::{EntityRef, Index, Op};
 
 use super::block::{Block, LANES_AN_OPERATION};
 use super::footprint::Footprint;

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::Poll;
 
-use tutti_ir::{Op, OpKind, Region, Value};
+use tutti_ir::{EntityRef, Op, OpKind, Region, Value};
 
 use super::clocks::Clock;
 use super::history::{Doer, Iteration, Meetings};
@@ -156,18 +156,21 @@ impl<'a> Block<'a> {
                     OpKind::Barrier(_)
                     | OpKind::Signal(_)
                     | OpKind::Wait(_)
-                    | OpKind::Converge(_) => self.step(op).await?,
-                    OpKind::Step(_) | OpKind::Send(_) | OpKind::Take(..) | OpKind::Relay(..)
+                    | OpKind::LocalBarrier(_) => self.step(op).await?,
+                    OpKind::Epoch(_)
+                    | OpKind::Send(_)
+                    | OpKind::Receive(..)
+                    | OpKind::ReduceShard(..)
                         if self.unchecked =>
                     {
                         self.forget(&op.results)?
                     }
-                    OpKind::Step(counter) => self.count(op, *counter),
+                    OpKind::Epoch(counter) => self.count(op, *counter),
                     OpKind::Send(mail) => self.send(op, *mail)?,
-                    OpKind::Take(mail, _) => self.take(op, *mail).await?,
-                    OpKind::Relay(mail, _) => {
+                    OpKind::Receive(mail, _) => self.take(op, *mail).await?,
+                    OpKind::ReduceShard(mail, _) => {
                         self.take(op, *mail).await?;
-                        self.send(op, mail.relayed())?;
+                        self.send(op, mail.reduced_shards())?;
                     }
                     OpKind::Blocks => {
                         self.frame.set_all(&op.results, [Tile::scalar(self.blocks() as u64)])

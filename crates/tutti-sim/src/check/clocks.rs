@@ -5,8 +5,8 @@
 pub enum Order {
     /// For all of a block's threads, by releases and acquires. Tensors need this.
     Data,
-    /// For one thread and its twins on the peers, which their own fences also give. Mail needs this.
-    Mail,
+    /// For one thread and its twins on the peers, which their own fences also give. Message needs this.
+    Message,
     /// In time alone: the later one waited, fenced or not, for something sent after the earlier.
     Time,
 }
@@ -76,7 +76,7 @@ impl Clock {
     }
 
     pub fn join_all(&mut self, other: &Clock) {
-        self.join(other, &[Order::Data, Order::Mail, Order::Time]);
+        self.join(other, &[Order::Data, Order::Message, Order::Time]);
     }
 }
 

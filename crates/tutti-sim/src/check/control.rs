@@ -1,7 +1,7 @@
 //! Branches and loops. What the checker cannot follow exactly it goes through in every way, as
 //! something that may happen.
 
-use tutti_ir::{Extent, Op, OpKind};
+use tutti_ir::{Dialect, Extent, Op, OpKind};
 
 use super::block::Block;
 use super::history::Iteration;
@@ -124,7 +124,7 @@ impl Block<'_> {
     fn ranges(&self, op: &Op, header: &[i128]) -> Ranges {
         let mut ranges = self.frame.ranges(op, header);
         for (position, axis) in op.kind.axes().iter().enumerate() {
-            if ranges.count(position) > MANY_TILES && !self.frame.kernel.axes[axis.index()].pinned {
+            if ranges.count(position) > MANY_TILES && !self.frame.kernel.axes[*axis].pinned {
                 match self.setting.mode {
                     Mode::FirstTiles if self.iteration.is_none() => {
                         ranges.cut(position, FEW_TILES.into())

@@ -42,7 +42,7 @@ impl Footprint {
     pub fn goes_by_lanes(indices: &[(Index, &Tile)]) -> bool {
         let coupled = |(axis, (index, _)): (usize, &(Index, &Tile))| match index {
             Index::Scalar => false,
-            Index::Run(_) => indices[..axis].iter().any(|(other, _)| other == index),
+            Index::Range(_) => indices[..axis].iter().any(|(other, _)| other == index),
             Index::Gather => true,
         };
         indices.iter().enumerate().any(coupled)
@@ -61,7 +61,7 @@ impl Footprint {
         }
         let range = |(&(index, operand), &length): (&(Index, &Tile), &u64)| {
             let values = || operand.bits.iter().map(|&bits| i128::from(bits as i64));
-            let reach = if let Index::Run(dimension) = index {
+            let reach = if let Index::Range(dimension) = index {
                 shape[dimension as usize] as i128
             } else {
                 1

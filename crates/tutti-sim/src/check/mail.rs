@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use tutti_ir::{Counter, Mail, Op, Protocol, Route};
+use tutti_ir::{Counter, Message, Op, Protocol, Route};
 
 use super::block::Block;
 use super::clocks::{News, Order};
@@ -31,7 +31,7 @@ struct Slot {
 }
 
 #[derive(Default)]
-pub struct Mailboxes {
+pub struct ExchangeBuffers {
     slots: FxHashMap<Address, Slot>,
     /// By variant, actor and counter.
     counts: FxHashMap<(usize, usize, u32), u64>,
@@ -41,9 +41,9 @@ pub struct Mailboxes {
 fn rules(protocol: Protocol) -> (bool, Order) {
     match protocol {
         // The take empties the slot, and that store must not land on the next mail.
-        Protocol::Sentinel => (false, Order::Mail),
-        Protocol::Packets => (false, Order::Time),
-        Protocol::Staged => (true, Order::Mail),
+        Protocol::Lamport => (false, Order::Message),
+        Protocol::Ll => (false, Order::Time),
+        Protocol::Staged => (true, Order::Message),
     }
 }
 
@@ -76,14 +76,14 @@ impl Block<'_> {
         self.stepped.extend((!later).then_some(number));
         self.frame.set_all(&op.results, [Tile::scalar(step)]);
         if round.is_some() && later && step & last_of_round == 0 {
-            self.clock.join(&self.mail_seen, &[Order::Mail]);
+            self.clock.join(&self.mail_seen, &[Order::Message]);
             self.mail_released = self.clock.clone();
             self.tick();
         }
     }
 
     /// The step of `op`, and the peers that it names.
-    fn parties(&mut self, op: &Op, mail: Mail) -> Result<(u64, Vec<usize>), Stop> {
+    fn parties(&mut self, op: &Op, mail: Message) -> Result<(u64, Vec<usize>), Stop> {
         let others = (0..self.setting.world).filter(|&peer| peer != self.frame.rank).collect();
         let peers = if mail.route == Route::One {
             self.peers(op, op.operands[1])?.collect()
@@ -93,19 +93,19 @@ impl Block<'_> {
         Ok((self.frame.get(op.operands[0]).bits[0], peers))
     }
 
-    fn address(&self, mail: Mail, step: u64, sender: usize, receiver: usize) -> Address {
+    fn address(&self, mail: Message, step: u64, sender: usize, receiver: usize) -> Address {
         let holder = if rules(mail.protocol).0 { sender } else { receiver };
         Address {
             variant: self.variant(),
             block: self.number,
-            mailbox: mail.mailbox,
+            mailbox: mail.buffer,
             slot: step % u64::from(mail.slots),
             sender,
             holder,
         }
     }
 
-    pub fn send(&mut self, op: &Op, mail: Mail) -> Result<(), Stop> {
+    pub fn send(&mut self, op: &Op, mail: Message) -> Result<(), Stop> {
         let ((step, peers), (pulled, order)) = (self.parties(op, mail)?, rules(mail.protocol));
         let doer = self.event(op, || format!("send step {step}"));
         let news = Rc::new(News { released: self.mail_released.clone(), sent: self.clock.clone() });
@@ -135,7 +135,7 @@ impl Block<'_> {
         Ok(())
     }
 
-    pub async fn take(&mut self, op: &Op, mail: Mail) -> Result<(), Stop> {
+    pub async fn take(&mut self, op: &Op, mail: Message) -> Result<(), Stop> {
         let ((step, peers), (pulled, _)) = (self.parties(op, mail)?, rules(mail.protocol));
         let doer = self.event(op, || format!("take step {step}"));
         for peer in peers {
@@ -157,7 +157,7 @@ impl Block<'_> {
                         &[doer, sent],
                     ));
                 }
-                Some((_, sent, _)) if pulled && !self.clock.follows(sent.stamp, Order::Mail) => {
+                Some((_, sent, _)) if pulled && !self.clock.follows(sent.stamp, Order::Message) => {
                     return Err(misuse(
                         state,
                         "may be taken while it is being written",
@@ -167,7 +167,7 @@ impl Block<'_> {
                 Some(_) if pulled => {}
                 Some((.., news)) => {
                     self.clock.join(&news.sent, &[Order::Time]);
-                    self.mail_seen.join(&news.released, &[Order::Mail]);
+                    self.mail_seen.join(&news.released, &[Order::Message]);
                 }
                 None => return Err(misuse(state, "is taken before it is written", &[doer])),
             }

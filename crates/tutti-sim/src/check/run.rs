@@ -16,7 +16,7 @@ use super::block::Block;
 use super::clocks::{Clock, Order};
 use super::footprint::Footprint;
 use super::history::{Doer, History, Past, Touch};
-use super::mail::Mailboxes;
+use super::mail::ExchangeBuffers;
 use super::report::{Doubts, Event, Finding, Flaw};
 use super::scenarios::Call;
 use super::slice::Slice;
@@ -75,7 +75,7 @@ pub struct Setting<'a> {
 pub struct State {
     pub histories: FxHashMap<Copy, History>,
     pub channels: Channels,
-    pub mailboxes: Mailboxes,
+    pub mailboxes: ExchangeBuffers,
     /// Each waiting block, and the rank that it waits for.
     pub blocked: BTreeMap<usize, (Doer, usize)>,
     pub moved: bool,
@@ -154,7 +154,7 @@ impl Setting<'_> {
                 passed: [clock.passed.clone(), clock.passed.clone()],
             };
             for (tensor, _) in (0..)
-                .map(TensorId)
+                .map(TensorId::from_u32)
                 .zip(&self.subject.signature.tensors)
                 .filter(|(_, tensor)| tensor.access != Access::Scratch)
             {
@@ -171,7 +171,7 @@ impl Setting<'_> {
             for block in &blocks {
                 clock.join_all(&block.clock);
                 // A kernel's end is a fence for each of its threads.
-                clock.join(&block.mail_seen, &[Order::Mail]);
+                clock.join(&block.mail_seen, &[Order::Message]);
             }
             self.state.borrow_mut().moved = true;
         }

@@ -109,7 +109,7 @@ pub fn units(kernel: &Kernel) -> Vec<i64> {
         for (&axis, range) in axes.iter().zip(op.operands.chunks(2)) {
             let (mut pending, mut seen, mut kinds) = (vec![range[1]], BTreeSet::new(), vec![]);
             while let Some(value) = pending.pop() {
-                if let Some(source) = definitions[value.index()].filter(|_| seen.insert(value)) {
+                if let Some(source) = definitions[value].filter(|_| seen.insert(value)) {
                     pending.extend(&source.operands);
                     kinds.push(&source.kind);
                 }

@@ -2,7 +2,9 @@
 //! and what those depend on.
 
 use tutti_abi::Access;
-use tutti_ir::{Binary, Extent, Index, Kernel, Location, Op, OpKind, Region, TensorId, Value};
+use tutti_ir::{
+    Binary, EntityRef, Extent, Index, Kernel, Location, Op, OpKind, Region, TensorId, Value,
+};
 
 pub struct Slice {
     /// With no other operations. Values that nothing here needs are never defined.
@@ -97,7 +99,7 @@ impl Slice {
                 OpKind::Load(_) | OpKind::Store(_) if self.watches(op) => {
                     &op.operands[usize::from(op.is_store())..]
                 }
-                OpKind::Send(mail) | OpKind::Take(mail, _) | OpKind::Relay(mail, _) => {
+                OpKind::Send(mail) | OpKind::Receive(mail, _) | OpKind::ReduceShard(mail, _) => {
                     &op.operands[..mail.header()]
                 }
                 OpKind::For | OpKind::Tiles(_) if !used => &op.operands[..op.loop_header().0],
@@ -119,7 +121,7 @@ fn data_values(kernel: &Kernel) -> Vec<bool> {
     let mut is_data = vec![false; kernel.types.len()];
     for op in kernel.body.walk() {
         let from_data = match op.kind {
-            OpKind::Load(_) | OpKind::Collective(..) | OpKind::Take(..) => true,
+            OpKind::Load(_) | OpKind::Collective(..) | OpKind::Receive(..) => true,
             // These may leave their data aside.
             OpKind::If | OpKind::For | OpKind::Tiles(_) | OpKind::Stack => false,
             OpKind::Select => is_data[op.operands[0].index()],
@@ -164,7 +166,7 @@ fn may_conflict(kernel: &Kernel) -> Vec<bool> {
                 && op.operands[0] == begin
                 && !varies[op.operands[1].index()]
         };
-        start == begin || definitions[start.index()].is_some_and(is_shift)
+        start == begin || definitions[start].is_some_and(is_shift)
     };
     let mut ways: Vec<Vec<_>> = vec![vec![]; tensors.len()];
     let mut is_stored = vec![false; tensors.len()];
@@ -193,7 +195,7 @@ fn own_axes(
     let shape = &kernel.moved_type(access).shape;
     let find = |(&axis, &begin)| {
         access.indices().enumerate().find_map(|(position, (index, start))| {
-            let runs = matches!(index, Index::Run(dimension) if shape[dimension as usize] == Extent::Tile(axis));
+            let runs = matches!(index, Index::Range(dimension) if shape[dimension as usize] == Extent::Tile(axis));
             (runs && shifts(start, begin)).then_some((position, start))
         })
     };

@@ -67,10 +67,10 @@ impl Channels {
 impl Block<'_> {
     pub async fn step(&mut self, op: &Op) -> Result<(), Stop> {
         match op.kind {
-            OpKind::Converge(Scope::Block) => self.meetings.incidental += 1,
+            OpKind::LocalBarrier(Scope::Block) => self.meetings.incidental += 1,
             _ => self.meetings.asked_for += u32::from(self.uncertain.is_none()),
         }
-        let is_grid = op.kind == OpKind::Converge(Scope::Grid)
+        let is_grid = op.kind == OpKind::LocalBarrier(Scope::Grid)
             || op.sync().is_some_and(|sync| sync.scope == Scope::Grid);
         let block = (!is_grid).then_some(self.number);
         if self.uncertain.is_some() && op.sync().is_some() {
@@ -219,7 +219,7 @@ impl Block<'_> {
             }
             self.clock.join(&news.sent, &[Order::Time]);
             if sync.acquire {
-                self.clock.join(&news.released, &[Order::Data, Order::Mail]);
+                self.clock.join(&news.released, &[Order::Data, Order::Message]);
             }
         }
         Ok(())

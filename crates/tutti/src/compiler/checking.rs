@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard, OnceLock, PoisonError};
 use rayon::prelude::*;
 use tutti_abi::Access;
 use tutti_bundle::Settings;
-use tutti_ir::{Config, Protocol, TensorId, Verified};
+use tutti_ir::{AxisId, Config, EntityRef, Protocol, TensorId, Verified};
 use tutti_sim::check::{Cases, Coverage, Doubts, Options, Variant, check};
 use tutti_syntax::Diagnostic;
 use tutti_tune::show_choices;
@@ -80,9 +80,9 @@ impl Compiler {
         let (kernel, tiles) = tutti_lower::synchronise(source, &config, self.target)?;
         // The checker may lengthen the tiles that the tuner could.
         let kernel = kernel.repinned(|axis, pinned| {
-            sized || source.axes.get(axis).map_or(pinned, |own| own.pinned)
+            sized || source.axes.get(AxisId::new(axis)).map_or(pinned, |own| own.pinned)
         });
-        let tiling = (reading, meaning.axes.iter().map(|axis| axis.size).collect::<Vec<_>>());
+        let tiling = (reading, meaning.axes.values().map(|axis| axis.size).collect::<Vec<_>>());
         let cases = self.checked().cases.entry(tiling.clone()).or_default().clone();
         Ok(Subject {
             config: (reading, config),
@@ -198,7 +198,7 @@ impl Compiler {
         {
             let may = allowed.contains(&(input, output));
             if may {
-                let in_place = Some((TensorId(input as u32), TensorId(output as u32)));
+                let in_place = Some((TensorId::new(input), TensorId::new(output)));
                 self.check_turns(&subjects, Options { traced, in_place, ..Options::default() })?;
             }
             aliases.extend(

@@ -16,7 +16,7 @@ impl Compiler {
         if !matches!(self.target.backend, Backend::Amdgpu { .. }) {
             return Ok(choices);
         }
-        let (_, Config { threads, block, .. }) = self.resolve(&choices)?;
+        let (_, Config { threads, tile_size: block, .. }) = self.resolve(&choices)?;
         let mut least = (u32::MAX, choices.clone());
         for (more_threads, more_block) in SCALES {
             let sizes =

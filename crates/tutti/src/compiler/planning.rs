@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use tutti_abi::Number;
 use tutti_bundle::{Entry, Plan, Platform, Program, Settings, Step, Table, Topology};
-use tutti_ir::{Backend, Config};
+use tutti_ir::{Backend, Config, Shapes};
 use tutti_tune::{Model, Scalars, open_dimensions, scalars_for};
 
 use super::Compiler;
@@ -41,16 +41,18 @@ impl Compiler {
         if !self.target.modelled || usual.protocol.is_none() {
             return Ok(vec![usual]);
         }
-        let flat = kernel.values().all(|value| kernel.long_axes(&kernel.ty(value).shape) <= 1);
+        let shapes = Shapes::of(kernel);
+        let flat = kernel.values().all(|value| shapes.long_axes(kernel, value).count() <= 1);
+        let vector = shapes.vector_width(kernel);
         let near = |config: &Config| {
-            let Config { algorithm, protocol, overlap, threads, block, .. } = *config;
-            let vectors = block.div_ceil(threads * kernel.vector());
-            let most = if config.relays() && threads == usual.threads { 8 } else { 2 };
+            let Config { algorithm, protocol, pdl, threads, tile_size, .. } = *config;
+            let vectors = tile_size.div_ceil(threads * vector);
+            let most = if config.reduces_in_memory() && threads == usual.threads { 8 } else { 2 };
             let sized =
                 flat && [usual.threads / 4, usual.threads].contains(&threads) && vectors <= most;
-            let (threads, block) =
-                if sized { (threads, block) } else { (usual.threads, usual.block) };
-            *config == Config { algorithm, protocol, overlap, threads, block, ..usual }
+            let (threads, tile_size) =
+                if sized { (threads, tile_size) } else { (usual.threads, usual.tile_size) };
+            *config == Config { algorithm, protocol, pdl, threads, tile_size, ..usual }
         };
         Ok(space
             .into_iter()

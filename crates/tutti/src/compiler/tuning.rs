@@ -78,7 +78,7 @@ impl Compiler {
                 // Where the source fixes a tile's size, several blocks come to the same.
                 let key = (
                     tutti_lower::schedule(&reading.kernel, &config)?.axes.clone(),
-                    Config { block: 1, width: None, ..config },
+                    Config { tile_size: 1, width: None, ..config },
                 );
                 if !seen.contains(&key) {
                     seen.push(key);

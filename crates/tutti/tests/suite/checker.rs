@@ -43,9 +43,9 @@ fn mutations(op: &Op) -> Vec<(&'static str, Option<OpKind>)> {
         .into_iter()
         .flatten()
         .collect(),
-        (_, OpKind::Converge(Scope::Grid)) => vec![("grid meeting", None)],
-        (_, &OpKind::Step(counter)) if counter.round.is_some() => {
-            vec![("round fence", Some(OpKind::Step(tutti_ir::Counter { round: None, ..counter })))]
+        (_, OpKind::LocalBarrier(Scope::Grid)) => vec![("grid meeting", None)],
+        (_, &OpKind::Epoch(counter)) if counter.round.is_some() => {
+            vec![("round fence", Some(OpKind::Epoch(tutti_ir::Counter { round: None, ..counter })))]
         }
         _ => vec![],
     }

@@ -4,7 +4,7 @@ use crate::harness::{Device, Suite};
 use crate::numbers::{Tensor, bits};
 
 pub fn register(suite: &mut Suite) {
-    suite.on(Device::Gpu, "overlap::an_overlapped_launch_awaits_its_producer", slow_producer);
+    suite.on(Device::Gpu, "overlap::an_pdl_awaits_its_producer", slow_producer);
 }
 
 /// It lets its successor start at once, and writes only much later.

@@ -19,7 +19,7 @@ pub(super) struct Count {
 
 /// The number of the counter that `op` advances.
 pub fn counter_of(op: &Op) -> Option<u32> {
-    if let OpKind::Step(counter) = op.kind { Some(counter.number) } else { None }
+    if let OpKind::Epoch(counter) = op.kind { Some(counter.number) } else { None }
 }
 
 /// The counters by the position in `body` of the last loop or branch that advances them. Those that
@@ -62,7 +62,7 @@ impl Emitter<'_> {
 
     pub fn store_step_counters(&mut self, numbers: &[u32]) {
         // Every thread has read them by now.
-        self.effect(Effect::Converge, &[]);
+        self.effect(Effect::BlockBarrier, &[]);
         for &number in numbers {
             let Count { count, loaded, .. } = self.post.counters[&number];
             let (first, loaded) = (self.is_first_copy(u32::MAX), self.get(loaded));

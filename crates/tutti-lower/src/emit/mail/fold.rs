@@ -2,7 +2,7 @@
 
 use tutti_abi::DType;
 use tutti_ir::thread::{Reg, Ty};
-use tutti_ir::{Binary, Compare, Fold};
+use tutti_ir::{Binary, Compare, ReduceOp};
 
 use crate::emit::Emitter;
 
@@ -24,15 +24,20 @@ impl Emitter<'_> {
         (0..=others.len()).map(of).collect()
     }
 
-    pub(super) fn fold_ranks(&mut self, fold: Fold, dtype: DType, ranks: &[Vec<Reg>]) -> Vec<Reg> {
+    pub(super) fn fold_ranks(
+        &mut self,
+        fold: ReduceOp,
+        dtype: DType,
+        ranks: &[Vec<Reg>],
+    ) -> Vec<Reg> {
         let wide = dtype.computed();
         let op = match (fold, dtype) {
-            (Fold::Sum | Fold::Max, DType::Bool) => Binary::Or,
+            (ReduceOp::Sum | ReduceOp::Max, DType::Bool) => Binary::Or,
             (_, DType::Bool) => Binary::And,
-            (Fold::Sum | Fold::Avg, _) => Binary::Add,
-            (Fold::Prod, _) => Binary::Mul,
-            (Fold::Max, _) => Binary::Max,
-            (Fold::Min, _) => Binary::Min,
+            (ReduceOp::Sum | ReduceOp::Avg, _) => Binary::Add,
+            (ReduceOp::Prod, _) => Binary::Mul,
+            (ReduceOp::Max, _) => Binary::Max,
+            (ReduceOp::Min, _) => Binary::Min,
         };
         let mut totals = self.convert(&ranks[0], dtype, wide);
         for rank in &ranks[1..] {
@@ -46,7 +51,7 @@ impl Emitter<'_> {
         let world = self.i32(self.kernel.world);
         let world = self.convert(&[world], DType::U32, wide)[0];
         for total in &mut totals {
-            if fold == Fold::Avg {
+            if fold == ReduceOp::Avg {
                 *total = self.binary(
                     if wide.is_float() { Binary::Div } else { Binary::FloorDiv },
                     wide,

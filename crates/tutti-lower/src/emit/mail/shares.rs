@@ -4,7 +4,7 @@
 //! into a share for each rank. The fold of a unit goes to the same place in the relayed mailbox.
 
 use tutti_ir::thread::{Memory, Pure, Reg, Sign, Ty};
-use tutti_ir::{Compare, Fold, Mail, Op};
+use tutti_ir::{Compare, EntityRef, Message, Op, ReduceOp};
 
 use super::{Cell, Mailbox};
 use crate::emit::{Emitter, Tile};
@@ -40,12 +40,12 @@ impl Emitter<'_> {
     /// The address in the current slot, on `rank` or on this one, of the unit that is `later` after `unit`.
     fn unit_address(
         &mut self,
-        (op, mail): (&Op, Mail),
+        (op, mail): (&Op, Message),
         rank: Option<Reg>,
         stretch: Stretch,
         (unit, later): (Reg, u32),
     ) -> Reg {
-        let &Mailbox { offset, entry_bytes, .. } = &self.post.mailboxes[&mail.mailbox];
+        let &Mailbox { offset, entry_bytes, .. } = &self.post.mailboxes[&mail.buffer];
         let slot = self.with(Pure::And, self.scalar(op.operands[0]), (mail.slots - 1).into());
         let (row, slot_bytes, unit_bytes) =
             (self.row_offset(), self.i64(entry_bytes), self.i64(stretch.unit_bytes().into()));
@@ -59,10 +59,10 @@ impl Emitter<'_> {
         )
     }
 
-    pub fn relay(&mut self, op: &Op, mail: Mail, fold: Fold) {
+    pub fn relay(&mut self, op: &Op, mail: Message, fold: ReduceOp) {
         let (mailbox, threads, world) =
             (self.mailbox(mail, &op.operands[1..]), self.layouts.threads, self.kernel.world);
-        self.mailbox(mail.relayed(), &op.operands[1..]);
+        self.mailbox(mail.reduced_shards(), &op.operands[1..]);
         let (rank, thread) = (self.own_rank(), self.thread());
         for stretch in self.stretches(&mailbox) {
             let Stretch { units, share, .. } = stretch;
@@ -91,14 +91,14 @@ impl Emitter<'_> {
     /// Folds the units that are each of `passes` after `unit`, with all their loads in flight together.
     fn fold_units(
         &mut self,
-        (op, mail): (&Op, Mail),
-        fold: Fold,
+        (op, mail): (&Op, Message),
+        fold: ReduceOp,
         stretch: Stretch,
         unit: Reg,
         passes: &[u32],
     ) {
         let (dtype, bytes) =
-            (self.post.mailboxes[&mail.mailbox].tiles[stretch.first.tile].0, stretch.unit_bytes());
+            (self.post.mailboxes[&mail.buffer].tiles[stretch.first.tile].0, stretch.unit_bytes());
         let world = self.kernel.world;
         let load = |(later, rank): (u32, u32)| {
             let rank = self.i32(rank);
@@ -113,12 +113,13 @@ impl Emitter<'_> {
                 ranks.iter().map(|words| self.unpack(words, dtype, count)).collect();
             let folded = self.fold_ranks(fold, dtype, &terms);
             let words = self.pack(&folded, dtype);
-            let address = self.unit_address((op, mail.relayed()), None, stretch, (unit, later));
+            let address =
+                self.unit_address((op, mail.reduced_shards()), None, stretch, (unit, later));
             self.store_words(Memory::Global, address, &words, bytes);
         }
     }
 
-    pub fn take_shares(&mut self, op: &Op, mail: Mail) {
+    pub fn take_shares(&mut self, op: &Op, mail: Message) {
         let (mailbox, threads) = (self.mailbox(mail, &op.operands[1..]), self.layouts.threads);
         let (thread, mut words) = (self.thread(), vec![vec![]; mailbox.tiles.len()]);
         for stretch in self.stretches(&mailbox) {

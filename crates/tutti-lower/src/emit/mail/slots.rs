@@ -5,7 +5,7 @@
 
 use tutti_abi::DType;
 use tutti_ir::thread::{Pure, Reg, Ty};
-use tutti_ir::{Compare, Mail, Op, OpKind, Route, VECTOR_BYTES, Value};
+use tutti_ir::{Compare, Message, Op, OpKind, Route, VECTOR_BYTES, Value};
 
 use super::{Cell, Mailbox, Peer};
 use crate::emit::Emitter;
@@ -35,8 +35,8 @@ impl Emitter<'_> {
     }
 
     /// The mailbox of `mail`, laid out for `tiles` the first time.
-    pub(super) fn mailbox(&mut self, mail: Mail, tiles: &[Value]) -> Mailbox {
-        if let Some(known) = self.post.mailboxes.get(&mail.mailbox) {
+    pub(super) fn mailbox(&mut self, mail: Message, tiles: &[Value]) -> Mailbox {
+        if let Some(known) = self.post.mailboxes.get(&mail.buffer) {
             return known.clone();
         }
         let (wire, world) = (wire(mail.protocol), u64::from(self.kernel.world));
@@ -57,15 +57,15 @@ impl Emitter<'_> {
         let entries = if wire.is_pulled() && mail.route != Route::Each { 1 } else { world - 1 };
         let mailbox = Mailbox { offset: self.post.block_bytes, entries, entry_bytes, tiles, cells };
         self.post.block_bytes += u64::from(mail.slots) * entries * entry_bytes;
-        self.post.mailboxes.entry(mail.mailbox).or_insert(mailbox).clone()
+        self.post.mailboxes.entry(mail.buffer).or_insert(mailbox).clone()
     }
 
     /// The address of this thread's part of `cell`, in the first slot of the mail between this rank and
     /// `peer`. That lies with its receiver if it is pushed, and else with its sender. The holder has
     /// one entry for each other rank, unless all get the same.
-    pub(super) fn first_slot(&mut self, op: &Op, mail: Mail, peer: Peer, cell: Cell) -> Reg {
+    pub(super) fn first_slot(&mut self, op: &Op, mail: Message, peer: Peer, cell: Cell) -> Reg {
         let (wire, &Mailbox { entries, entry_bytes, .. }) =
-            (wire(mail.protocol), &self.post.mailboxes[&mail.mailbox]);
+            (wire(mail.protocol), &self.post.mailboxes[&mail.buffer]);
         let (own, holds) =
             (self.own_rank(), wire.is_pulled() == matches!(op.kind, OpKind::Send(_)));
         let (row, thread) = (self.row_offset(), self.thread());
@@ -85,8 +85,8 @@ impl Emitter<'_> {
         self.advance(start, entry, entry_bytes)
     }
 
-    pub(super) fn cell_address(&mut self, op: &Op, mail: Mail, peer: Peer, cell: Cell) -> Reg {
-        let &Mailbox { offset, entries, entry_bytes, .. } = &self.post.mailboxes[&mail.mailbox];
+    pub(super) fn cell_address(&mut self, op: &Op, mail: Message, peer: Peer, cell: Cell) -> Reg {
+        let &Mailbox { offset, entries, entry_bytes, .. } = &self.post.mailboxes[&mail.buffer];
         let holds = wire(mail.protocol).is_pulled() == matches!(op.kind, OpKind::Send(_));
         let known_entry = peer.index.filter(|_| holds && entries > 1).map_or(0, u64::from);
         let (start, slot_bytes) =

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use tutti_abi::{DType, Number, Scalar, ScalarRole, Signature, Size, floats};
-use tutti_ir::{Binary, Compare, Kernel, Op, OpKind, Value};
+use tutti_ir::{Binary, Compare, EntityRef, Kernel, Op, OpKind, Value};
 
 use crate::check::scenarios::units;
 use crate::check::slice::Slice;
@@ -68,16 +68,20 @@ fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
 }
 
 /// The operation that gives a value, before any conversion or broadcast.
-fn origin<'a>(definitions: &[Option<&'a Op>], value: Value) -> Option<&'a Op> {
+fn origin<'a>(
+    definitions: &tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
+    value: Value,
+) -> Option<&'a Op> {
     let passes_on = |op: &&Op| matches!(op.kind, OpKind::Convert | OpKind::Broadcast);
-    std::iter::successors(definitions[value.index()], |op| {
-        definitions[op.operands.first()?.index()]
-    })
-    .find(|op| !passes_on(op))
+    std::iter::successors(definitions[value], |op| definitions[*op.operands.first()?])
+        .find(|op| !passes_on(op))
 }
 
 /// Whether `value` is a scalar just as the caller passes it.
-pub fn is_scalar(definitions: &[Option<&Op>], value: Value) -> bool {
+pub fn is_scalar(
+    definitions: &tutti_ir::SecondaryMap<tutti_ir::Value, Option<&Op>>,
+    value: Value,
+) -> bool {
     origin(definitions, value).is_some_and(|op| matches!(op.kind, OpKind::Scalar(_)))
 }
 

@@ -92,7 +92,7 @@ impl Walk<'_> {
 /// Looks for a contradiction among facts, by interval arithmetic on each rank.
 struct Prover<'a> {
     kernel: &'a Kernel,
-    definitions: Vec<Option<&'a Op>>,
+    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
     rank: u32,
     known: FxHashMap<Value, Interval>,
     steps: u32,
@@ -111,8 +111,7 @@ impl Prover<'_> {
     /// The operation that gives a whole number or a `bool` from such scalars, if there is time to look at it.
     fn definition(&mut self, value: Value, depth: u32) -> Option<(&OpKind, &[Value])> {
         self.steps = self.steps.saturating_add(1);
-        let op = self.definitions[value.index()]
-            .filter(|_| depth < MAX_DEPTH && self.steps < MAX_STEPS)?;
+        let op = self.definitions[value].filter(|_| depth < MAX_DEPTH && self.steps < MAX_STEPS)?;
         let is_whole = |&value: &Value| {
             self.kernel.ty(value).is_scalar() && !self.kernel.ty(value).dtype.is_float()
         };

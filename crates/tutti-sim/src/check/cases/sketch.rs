@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 use tutti_abi::{DType, elementwise, floats, floor_div};
-use tutti_ir::{Binary, Extent, Index, Op, OpKind, Region, Value};
+use tutti_ir::{Binary, Dialect, EntityRef, Extent, Index, Op, OpKind, Region, Value};
 
 use super::Worth;
 use super::inputs::{GREATEST, is_scalar};
@@ -53,7 +53,7 @@ pub struct Sketcher<'a> {
     parts: Vec<u64>,
     asserted: u64,
     varies: Vec<bool>,
-    definitions: Vec<Option<&'a Op>>,
+    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
     /// The iterations of the innermost loop.
     iterations: i128,
     /// For each remainder of a varying value, how often it has come round: up to twice.
@@ -312,7 +312,7 @@ impl<'a> Sketcher<'a> {
         let interval = |((index, operand), &length): ((Index, Value), &u64)| {
             let Some(ends) = self.values[operand.index()] else { return Interval::whole(length) };
             let [a, b] = ends.map(|bits| i128::from(bits as i64));
-            let Index::Run(dimension) = index else {
+            let Index::Range(dimension) = index else {
                 return Interval::new(a.min(b)..a.max(b) + 1, length, None);
             };
             let extent = kernel.moved_type(op).shape[dimension as usize];

@@ -72,7 +72,7 @@ impl Device {
 
     /// The fewest threads that a block can have.
     pub fn wave(self) -> u32 {
-        Target::named(self.target()).unwrap().wave
+        Target::named(self.target()).unwrap().warp
     }
 
     pub fn ranks(self, world: u32) -> Ranks {
