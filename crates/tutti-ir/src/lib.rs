@@ -2,16 +2,19 @@
 //!
 //! A [`Kernel`] says what one block does to whole tiles. Straight from the source it is *tile IR*.
 //! Once lowering has given its axes sizes and placed its fences it is *sync IR*: the same
-//! operations, and the same [text form](text). A [`thread::Program`] says what one thread does.
+//! operations, and the same [text form](text). A [`block::BlockKernel`] adds where each element
+//! lives, as a [`layout`]. A [`thread::Program`] says what one thread does.
 
 mod accumulators;
 mod assertions;
+pub mod block;
 mod config;
 mod dimensions;
 mod entities;
 mod exchange;
 mod kernel;
 mod kind;
+pub mod layout;
 mod op;
 mod shapes;
 mod target;

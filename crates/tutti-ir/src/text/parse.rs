@@ -13,7 +13,7 @@ use crate::{
 /// Reads what a level of the IR adds to the text of tile IR.
 pub trait Reader<K> {
     /// The lines between the axes and the body.
-    fn header(&mut self, _tokens: &mut Tokens) -> Parsed<()> {
+    fn header(&mut self, _tokens: &mut Tokens, _so_far: &Kernel<K>) -> Parsed<()> {
         Ok(())
     }
 
@@ -35,14 +35,10 @@ pub fn read<K: Dialect>(text: &str, reader: &mut dyn Reader<K>) -> Parsed<Kernel
     let mut parser = Parser { tokens: Tokens::new(text), reader, kernel, values };
     parser.signature()?;
     parser.axes()?;
-    parser.reader.header(&mut parser.tokens)?;
+    parser.reader.header(&mut parser.tokens, &parser.kernel)?;
     parser.tokens.expect("body")?;
     parser.kernel.body = parser.region()?;
-    if parser.tokens.peek().is_empty() {
-        Ok(parser.kernel)
-    } else {
-        Err(parser.tokens.unexpected("the end"))
-    }
+    parser.tokens.end().map(|()| parser.kernel)
 }
 
 struct Parser<'a, K> {

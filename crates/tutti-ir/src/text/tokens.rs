@@ -88,6 +88,10 @@ impl<'a> Tokens<'a> {
         self.take(token, |found| (found == token).then_some(()))
     }
 
+    pub fn end(&self) -> Parsed<()> {
+        if self.peek().is_empty() { Ok(()) } else { Err(self.unexpected("the end")) }
+    }
+
     /// The number after `keyword`, if that comes next.
     pub fn after(&mut self, keyword: &str) -> Parsed<Option<u32>> {
         self.eat(keyword).then(|| self.word("a number")).transpose()

@@ -1,0 +1,107 @@
+//! A kernel in block IR, and the tables that it adds.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use tutti_abi::DType;
+
+use super::kind::BlockOpKind;
+use crate::entities::{AxisId, BufferId, TensorId, Value};
+use crate::kernel::Kernel;
+use crate::layout::Layout;
+use crate::target::Target;
+use crate::types::{Extent, Type};
+
+/// The most elements of one of the source's tiles that a thread may hold.
+pub const MAX_HELD: u32 = 1024;
+
+/// The shared memory that a block may have on every target without asking for more.
+pub const SHARED_BYTES: u32 = 48 << 10;
+
+/// The target, and those choices of the [`Config`](crate::Config) that still matter at this level.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settings {
+    pub target: &'static Target,
+    pub threads: u32,
+    pub loads: u32,
+    pub pdl: bool,
+    pub streaming: bool,
+    pub avoids_spills: bool,
+}
+
+/// Shared memory for one tile, or for a part of one that is too large.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub dtype: DType,
+    /// The offset of each element of the whole tile.
+    pub layout: Layout,
+    /// The offsets that this buffer has room for.
+    pub window: Range<u32>,
+    /// In bytes, once shared memory is allocated.
+    pub address: Option<u32>,
+}
+
+impl Buffer {
+    pub fn bytes(&self) -> u32 {
+        (self.window.len() as u32).saturating_mul(self.dtype.bytes())
+    }
+
+    /// Its addresses, if it has any yet.
+    pub fn span(&self) -> Range<u32> {
+        self.address.map_or(0..0, |address| address..address.saturating_add(self.bytes()))
+    }
+
+    pub fn overlaps(&self, other: &Buffer) -> bool {
+        let (own, other) = (self.span(), other.span());
+        own.start < other.end && other.start < own.end
+    }
+
+    pub fn holds_whole_tile(&self) -> bool {
+        self.window == (0..self.layout.elements())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BlockKernel {
+    pub tiles: Kernel<BlockOpKind>,
+    pub settings: Settings,
+    pub layouts: SecondaryMap<Value, Layout>,
+    /// For an axis whose loop may cut its first tile short, the multiples at which the others start.
+    pub alignments: SecondaryMap<AxisId, Option<u32>>,
+    /// Each `In` tensor, with an `Out` that may be its very memory.
+    pub in_place: BTreeSet<(TensorId, TensorId)>,
+    pub buffers: PrimaryMap<BufferId, Buffer>,
+}
+
+impl BlockKernel {
+    /// With no layouts, alignments or buffers yet.
+    pub fn new(tiles: Kernel<BlockOpKind>, settings: Settings) -> Self {
+        let (layouts, alignments, in_place, buffers) = Default::default();
+        Self { tiles, settings, layouts, alignments, in_place, buffers }
+    }
+
+    pub fn new_value(&mut self, ty: Type, layout: Layout) -> Value {
+        let value = self.tiles.new_value(ty);
+        self.layouts[value] = layout;
+        value
+    }
+
+    /// What is left of `tile` once `dimension` has one position for each value of its thread bits
+    /// that are in `bits`.
+    pub fn partial(&self, tile: Value, dimension: u32, bits: u32) -> (Type, Layout) {
+        let (mut ty, layout) = (self.tiles.ty(tile).clone(), &self.layouts[tile]);
+        let dim = layout.dims[dimension as usize].over_threads(bits);
+        ty.shape[dimension as usize] = Extent::Fixed(dim.length);
+        (ty, layout.with(dimension as usize, dim))
+    }
+
+    /// The bits of a thread's number that tell its warp.
+    pub fn warp_bits(&self) -> u32 {
+        !(self.settings.target.warp - 1)
+    }
+
+    pub fn shared_bytes(&self) -> u32 {
+        self.buffers.values().map(|buffer| buffer.span().end).max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,24 @@
+//! The verifier of block IR. Beyond the rules of sync IR:
+//!
+//! 1. The settings suit the target, and every axis has a size.
+//! 2. Each tile's layout has its lengths, covers them, and uses each bit of a thread's number once.
+//! 3. Each operation has the layouts that it [demands](super::Demands), and a conversion goes a way
+//!    that its layouts allow.
+//! 4. A buffer is used only between its `alloc` and its `dealloc`, which stand in one region, and
+//!    only for tiles of its dtype and size.
+//! 5. Nothing that needs the whole block stands in a branch that its warps take differently.
+//!
+//! A kernel is [`Placed`] when also:
+//!
+//! 6. Every conversion is decided, and every reduction and pick is in stages.
+//! 7. Every buffer has an address, and those that live at once do not overlap.
+//! 8. A block barrier stands between a store to shared memory and any other access to it.
+
+mod buffers;
+mod divergence;
+mod hazards;
+mod layouts;
+mod rules;
+mod typing;
+
+pub use self::rules::{Placed, verify};
