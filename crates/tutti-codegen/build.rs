@@ -1,4 +1,4 @@
-//! Builds the shim around LLVM's linker, and makes LLVM's own dependencies link statically.
+//! Builds the shims around LLVM, and makes its own dependencies link statically.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,8 +7,12 @@ use std::{env, fs, io};
 /// Libraries that LLVM needs and that a user's machine may lack.
 const EMBEDDED: [&str; 4] = ["stdc++", "z", "zstd", "ffi"];
 
+const SOURCES: [&str; 2] = ["src/linker.cpp", "src/options.cpp"];
+
 fn main() -> io::Result<()> {
-    println!("cargo:rerun-if-changed=src/linker.cpp");
+    for source in SOURCES {
+        println!("cargo:rerun-if-changed={source}");
+    }
     println!("cargo:rerun-if-env-changed=LLVM_SYS_221_PREFIX");
     let prefix = env::var_os("LLVM_SYS_221_PREFIX").map(PathBuf::from);
     let llvm_config = prefix.map_or("llvm-config".into(), |prefix| prefix.join("bin/llvm-config"));
@@ -21,7 +25,7 @@ fn main() -> io::Result<()> {
         .flag("-fno-rtti")
         .flag("-isystem")
         .flag(include)
-        .file("src/linker.cpp")
+        .files(SOURCES)
         .compile("tutti_linker");
     println!("cargo:rustc-link-lib=static:-bundle=lldELF");
     println!("cargo:rustc-link-lib=static:-bundle=lldCommon");

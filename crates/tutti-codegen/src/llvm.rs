@@ -1,6 +1,6 @@
 //! MLIR's LLVM dialect to LLVM IR, and that to assembly or a shared object.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::Once;
 
 use inkwell::OptimizationLevel;
@@ -29,6 +29,10 @@ const OPTIONS: [&CStr; 5] = [
     c"-disable-machine-sink",
     c"-amdgpu-scalarize-global-loads=false",
 ];
+
+unsafe extern "C" {
+    fn tutti_set_llvm_options(arguments: *const *const c_char, count: c_int);
+}
 
 pub fn compile(
     mlir: &melior::ir::Module,
@@ -86,11 +90,7 @@ fn target_machine(
         Target::initialize_x86(&parts);
         // SAFETY: the strings are static, and no other thread uses LLVM until this is done.
         unsafe {
-            inkwell::llvm_sys::support::LLVMParseCommandLineOptions(
-                OPTIONS.len() as i32,
-                OPTIONS.map(CStr::as_ptr).as_ptr(),
-                std::ptr::null(),
-            )
+            tutti_set_llvm_options(OPTIONS.map(CStr::as_ptr).as_ptr(), OPTIONS.len() as c_int)
         };
     });
     let triple = TargetTriple::create(triple);

@@ -9,6 +9,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device("command::configs_are_drawn_and_compared", configs);
 
     suite.test("command::bundles_are_reproducible_and_checked", bundles);
+    suite.test("command::code_does_not_depend_on_what_is_compiled_with_it", compiled_together);
     suite.test("command::bad_usage_exits_2", bad_usage);
     suite.test("command::bad_input_exits_1", bad_input);
     suite.test("command::the_interpreter_finds_a_stray_signal", stray_signal);
@@ -37,6 +38,22 @@ fn configs(device: Device) {
     let lines: std::collections::BTreeSet<&str> =
         output.stdout.lines().filter(|line| line.ends_with("matches the interpreter")).collect();
     assert!(lines.len() >= 5, "{}", output.stdout);
+}
+
+/// The linker, which runs for AMD and the host, must leave LLVM's options as they were.
+fn compiled_together() {
+    let folder = Folder::new();
+    let programs = |targets: &str, worlds: &str| {
+        folder.succeeds(&format!("compile one_shot --target {targets} --world {worlds} -o out"));
+        Bundle::read(&folder.path("out")).unwrap().programs
+    };
+    let together = programs("host,gfx942,sm_90", "2,3");
+    for target in ["host", "gfx942", "sm_90"] {
+        for world in ["2", "3"] {
+            let alone = programs(target, world);
+            assert!(together.contains(&alone[0]), "{target} differs on {world} ranks");
+        }
+    }
 }
 
 fn bundles() {
