@@ -90,7 +90,7 @@ pub mod host {
     #[repr(u64)]
     pub enum Service {
         /// Waits for the block's threads, and returns the OR of their values.
-        Converge,
+        BlockBarrier,
         /// Lets other threads run, between two polls.
         Pause,
         /// Returns a monotonic time in nanoseconds.

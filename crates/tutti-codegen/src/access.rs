@@ -2,8 +2,7 @@
 
 use tutti_ir::thread::{Memory, Ty};
 
-use crate::mlir::{ACQUIRE, RELAXED, RELEASE};
-use crate::ops::{Ops, Val, type_name};
+use crate::ops::{ACQUIRE, Ops, RELAXED, RELEASE, Val, type_name};
 use crate::vendor::Vendor;
 
 /// One naturally aligned access of `count` parts.

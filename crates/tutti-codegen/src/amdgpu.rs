@@ -4,15 +4,14 @@ use object::Endianness;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use serde::Deserialize;
 use tutti_abi::{DType, ENTRY, Resources};
-use tutti_ir::thread::{Effect, Program, Pure, Reach, Ty};
+use tutti_ir::thread::{Program, Reach, Ty};
 
-use crate::mlir::{ACQUIRE, RELAXED, RELEASE};
-use crate::ops::{Ops, Val};
+use crate::ops::{ACQUIRE, HAS_RESULT, Ops, RELAXED, RELEASE, Val};
 use crate::vendor::{Machine, Vendor};
 
 pub struct Amdgpu {
     pub writes_back: bool,
-    pub wave: u32,
+    pub warp: u32,
     pub threads: u32,
 }
 
@@ -41,7 +40,7 @@ fn with<'c>(ops: &Ops<'c, '_>, name: &str, value: Val<'c>, constant: u32) -> Val
     ops.value(name, &[value, ops.integer(Ty::I32, constant.into())], "i32", &[])
 }
 
-fn converge(ops: &Ops) {
+fn barrier(ops: &Ops) {
     ops.fence(RELEASE, Some(WORKGROUP));
     ops.effect("rocdl.s.barrier", &[], &[]);
     ops.fence(ACQUIRE, Some(WORKGROUP));
@@ -60,26 +59,26 @@ fn narrow<'c>(ops: &Ops<'c, '_>, single: Val<'c>, dtype: DType) -> Val<'c> {
 }
 
 impl Amdgpu {
-    fn waves(&self) -> u32 {
-        self.threads / self.wave
+    fn warps(&self) -> u32 {
+        self.threads / self.warp
     }
 
-    /// The hardware's barrier carries no value, so each wave leaves its vote in a byte of LDS.
-    fn converge_any<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c> {
+    /// The hardware's barrier carries no value, so each warp leaves its vote in a byte of LDS.
+    fn vote<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c> {
         let any = |bits: Val<'c>, ty: &str| {
             let zero = ops.value("arith.constant", &[], ty, &[("value", &format!("0 : {ty}"))]);
             ops.value("arith.cmpi", &[bits, zero], "i1", &[("predicate", "1 : i64")])
         };
-        let (lanes, all) = (format!("i{}", self.wave), format!("i{}", 8 * self.waves()));
+        let (lanes, all) = (format!("i{}", self.warp), format!("i{}", 8 * self.warps()));
         let own = any(ops.value("rocdl.ballot", &[vote], &lanes, &[]), &lanes);
         let votes =
             ops.value("llvm.mlir.addressof", &[], "!llvm.ptr<3>", &[("global_name", "@votes")]);
-        let place = ops.offset(votes, "i8", with(ops, "arith.divui", thread(ops), self.wave));
+        let place = ops.offset(votes, "i8", with(ops, "arith.divui", thread(ops), self.warp));
         ops.effect("llvm.store", &[ops.value("arith.extui", &[own], "i8", &[]), place], &[]);
-        converge(ops);
+        barrier(ops);
         let cast = ops.value("llvm.load", &[votes], &all, &[("alignment", "16 : i64")]);
-        // No wave may vote again before all have read.
-        converge(ops);
+        // No warp may vote again before all have read.
+        barrier(ops);
         any(cast, &all)
     }
 }
@@ -89,7 +88,7 @@ impl Vendor for Amdgpu {
         Machine {
             triple: "amdgcn-amd-amdhsa",
             processor: program.target.name,
-            features: format!("+wavefrontsize{}", self.wave),
+            features: format!("+wavefrontsize{}", self.warp),
             linked: true,
         }
     }
@@ -108,7 +107,7 @@ impl Vendor for Amdgpu {
             llvm.func protected @{ENTRY}(%arguments: !llvm.ptr<4> {{llvm.byref = !llvm.array<{words} x i64>, llvm.align = 8 : i64}})
                 attributes {{rocdl.kernel, rocdl.flat_work_group_size = "{threads},{threads}",
                     rocdl.reqd_work_group_size = array<i32: {threads}, 1, 1>, passthrough = [{unused}], convergent}} {{ llvm.return }}"#,
-            lds("votes", self.waves()),
+            lds("votes", self.warps()),
             if shared_bytes > 0 { lds("shared", shared_bytes) } else { String::new() },
         )
     }
@@ -139,56 +138,70 @@ impl Vendor for Amdgpu {
         (reach == Reach::Device).then_some(AGENT)
     }
 
-    fn pure<'c>(&self, ops: &Ops<'c, '_>, op: Pure, args: &[Val<'c>], _: Ty) -> Val<'c> {
-        match op {
-            Pure::Thread => thread(ops),
-            Pure::Block => ops.value("rocdl.workgroup.id.x", &[], "i32", &[]),
-            Pure::NarrowPair(dtype) => {
-                let high = with(ops, "arith.shli", narrow(ops, args[1], dtype), 16);
-                ops.value("arith.ori", &[narrow(ops, args[0], dtype), high], "i32", &[])
-            }
-            Pure::Widen(DType::F16) => {
-                ops.value("arith.extf", &[ops.value("arith.bitcast", args, "f16", &[])], "f32", &[])
-            }
-            _ => unreachable!("{op:?} is the same for every vendor, or done in software"),
+    fn thread<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        thread(ops)
+    }
+
+    fn block<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.value("rocdl.workgroup.id.x", &[], "i32", &[])
+    }
+
+    fn narrow_pair<'c>(
+        &self,
+        ops: &Ops<'c, '_>,
+        dtype: DType,
+        pair: [Val<'c>; 2],
+    ) -> Option<Val<'c>> {
+        let high = with(ops, "arith.shli", narrow(ops, pair[1], dtype), 16);
+        Some(ops.value("arith.ori", &[narrow(ops, pair[0], dtype), high], "i32", &[]))
+    }
+
+    fn fetch_add<'c>(&self, ops: &Ops<'c, '_>, address: Val<'c>, value: Val<'c>) -> Val<'c> {
+        self.release(ops, Reach::Device);
+        let pointer = ops.value("llvm.inttoptr", &[address], self.global_pointer(), &[]);
+        let how = [("bin_op", "1 : i64"), ("ordering", RELAXED), ("syncscope", "\"agent\"")];
+        let old = ops.value("llvm.atomicrmw", &[pointer, value], "i32", &how);
+        ops.fence(ACQUIRE, Some(AGENT));
+        old
+    }
+
+    fn shuffle_xor<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, bits: u32) -> Val<'c> {
+        let lane = with(ops, "arith.andi", thread(ops), self.warp - 1);
+        self.shuffle(ops, value, with(ops, "arith.xori", lane, bits))
+    }
+
+    fn shuffle<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, lane: Val<'c>) -> Val<'c> {
+        ops.value("rocdl.ds_bpermute", &[with(ops, "arith.shli", lane, 2), value], "i32", &[])
+    }
+
+    fn drain_stores(&self, ops: &Ops) {
+        // A block's barrier waits for no store here, and a write-back covers only finished ones.
+        if let Some(text) = self.after_release() {
+            ops.assembly(text, "~{memory}", &[], None);
         }
     }
 
-    fn effect<'c>(&self, ops: &Ops<'c, '_>, op: Effect, args: &[Val<'c>]) -> Option<Val<'c>> {
-        match op {
-            Effect::FetchAdd => {
-                self.release(ops, Reach::Device);
-                let pointer = ops.value("llvm.inttoptr", &args[..1], self.global_pointer(), &[]);
-                let how =
-                    [("bin_op", "1 : i64"), ("ordering", RELAXED), ("syncscope", "\"agent\"")];
-                let old = ops.value("llvm.atomicrmw", &[pointer, args[1]], "i32", &how);
-                ops.fence(ACQUIRE, Some(AGENT));
-                Some(old)
-            }
-            // A block's barrier waits for no store there, and a write-back covers only finished ones.
-            Effect::DrainStores => ops.assembly(self.after_release()?, "~{memory}", &[], None),
-            Effect::BlockBarrier => {
-                converge(ops);
-                None
-            }
-            Effect::BlockBarrierAny => Some(self.converge_any(ops, args[0])),
-            Effect::Shuffle(bits) => {
-                let lane = with(ops, "arith.andi", thread(ops), self.wave - 1);
-                let byte = with(ops, "arith.shli", with(ops, "arith.xori", lane, bits), 2);
-                Some(ops.value("rocdl.ds_bpermute", &[byte, args[0]], "i32", &[]))
-            }
-            Effect::Clock => ops.call(Some("llvm.readsteadycounter"), &[], Some("i64")),
-            Effect::Pause => {
-                ops.call(Some("llvm.amdgcn.s.sleep"), &[ops.integer(Ty::I32, 1)], None)
-            }
-            // This ends the whole wave, whose other threads would only end a little later.
-            // Told of it, LLVM would nest all that follows in a branch, and keep a mask for each.
-            // A wave may pass through a branch that none of its threads takes.
-            Effect::Exit => ops.assembly("s_cbranch_execz 1\ns_endpgm", "~{memory}", &[], None),
-            _ => unreachable!(
-                "launches do not overlap here, and {op:?} is otherwise the same for every vendor"
-            ),
-        }
+    fn block_barrier(&self, ops: &Ops) {
+        barrier(ops);
+    }
+
+    fn block_barrier_any<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c> {
+        self.vote(ops, vote)
+    }
+
+    fn clock<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.call(Some("llvm.readsteadycounter"), &[], Some("i64")).expect(HAS_RESULT)
+    }
+
+    fn pause(&self, ops: &Ops) {
+        ops.call(Some("llvm.amdgcn.s.sleep"), &[ops.integer(Ty::I32, 1)], None);
+    }
+
+    fn exit(&self, ops: &Ops) {
+        // This ends the whole warp, whose other threads would only end a little later.
+        // Told of it, LLVM would nest all that follows in a branch, and keep a mask for each.
+        // A warp may pass through a branch that none of its threads takes.
+        ops.assembly("s_cbranch_execz 1\ns_endpgm", "~{memory}", &[], None);
     }
 }
 

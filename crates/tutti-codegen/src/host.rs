@@ -2,13 +2,14 @@
 
 use tutti_abi::ENTRY;
 use tutti_abi::state::host::{self, Service};
-use tutti_ir::thread::{Effect, Program, Pure, Reach, Ty};
+use tutti_ir::thread::{Program, Reach, Ty};
 
-use crate::mlir::ACQUIRE_RELEASE;
-use crate::ops::{Ops, Val};
+use crate::ops::{ACQUIRE_RELEASE, HAS_RESULT, Ops, Val};
 use crate::vendor::{Machine, Vendor};
 
-pub struct Host;
+pub struct Host {
+    pub warp: u32,
+}
 
 /// A word of the thread's description.
 fn about_thread<'c>(ops: &Ops<'c, '_>, word: u32) -> Val<'c> {
@@ -29,6 +30,14 @@ fn request<'c>(ops: &Ops<'c, '_>, service: Service, value: Option<Val<'c>>) -> O
         &[scheduler, ops.parameters[1], ops.integer(Ty::I64, service as u64), value],
         Some("i64"),
     )
+}
+
+/// The value of the thread whose number differs in the bits that are the high half of `bits`.
+fn exchange<'c>(ops: &Ops<'c, '_>, value: Val<'c>, bits: Val<'c>) -> Val<'c> {
+    let halves = [ops.value("arith.extui", &[value], "i64", &[]), bits];
+    let both = ops.value("arith.ori", &halves, "i64", &[]);
+    let other = request(ops, Service::Shuffle, Some(both)).expect(HAS_RESULT);
+    ops.value("arith.trunci", &[other], "i32", &[])
 }
 
 impl Vendor for Host {
@@ -64,52 +73,50 @@ impl Vendor for Host {
         None
     }
 
-    fn pure<'c>(&self, ops: &Ops<'c, '_>, op: Pure, _: &[Val<'c>], _: Ty) -> Val<'c> {
-        let word = match op {
-            Pure::Thread => host::THREAD,
-            Pure::Block => host::BLOCK,
-
-            _ => unreachable!("the host has no native narrow floats"),
-        };
-        ops.value("arith.trunci", &[about_thread(ops, word)], "i32", &[])
+    fn thread<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.value("arith.trunci", &[about_thread(ops, host::THREAD)], "i32", &[])
     }
 
-    fn effect<'c>(&self, ops: &Ops<'c, '_>, op: Effect, args: &[Val<'c>]) -> Option<Val<'c>> {
-        match op {
-            Effect::FetchAdd => Some(ops.value(
-                "llvm.atomicrmw",
-                &[pointer(ops, args[0]), args[1]],
-                "i32",
-                &[("bin_op", "1 : i64"), ("ordering", ACQUIRE_RELEASE)],
-            )),
-            Effect::BlockBarrier => request(ops, Service::Converge, None),
-            Effect::BlockBarrierAny => {
-                let any = request(
-                    ops,
-                    Service::Converge,
-                    Some(ops.value("arith.extui", args, "i64", &[])),
-                )?;
-                Some(ops.value("arith.trunci", &[any], "i1", &[]))
-            }
-            Effect::Shuffle(bits) => {
-                let halves = [
-                    ops.value("arith.extui", args, "i64", &[]),
-                    ops.integer(Ty::I64, u64::from(bits) << 32),
-                ];
-                let other = request(
-                    ops,
-                    Service::Shuffle,
-                    Some(ops.value("arith.ori", &halves, "i64", &[])),
-                )?;
-                Some(ops.value("arith.trunci", &[other], "i32", &[]))
-            }
-            Effect::DrainStores => None,
-            Effect::Clock => request(ops, Service::Clock, None),
-            Effect::Pause => request(ops, Service::Pause, None),
-            Effect::Exit => request(ops, Service::Exit, None),
-            _ => unreachable!(
-                "the host cannot overlap launches, and {op:?} is otherwise the same for every vendor"
-            ),
-        }
+    fn block<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.value("arith.trunci", &[about_thread(ops, host::BLOCK)], "i32", &[])
+    }
+
+    fn fetch_add<'c>(&self, ops: &Ops<'c, '_>, address: Val<'c>, value: Val<'c>) -> Val<'c> {
+        let how = [("bin_op", "1 : i64"), ("ordering", ACQUIRE_RELEASE)];
+        ops.value("llvm.atomicrmw", &[pointer(ops, address), value], "i32", &how)
+    }
+
+    fn shuffle_xor<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, bits: u32) -> Val<'c> {
+        exchange(ops, value, ops.integer(Ty::I64, u64::from(bits) << 32))
+    }
+
+    fn shuffle<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, lane: Val<'c>) -> Val<'c> {
+        let own = [self.thread(ops), ops.integer(Ty::I32, (self.warp - 1).into())];
+        let own = ops.value("arith.andi", &own, "i32", &[]);
+        let bits = ops.value("arith.xori", &[own, lane], "i32", &[]);
+        let bits = [ops.value("arith.extui", &[bits], "i64", &[]), ops.integer(Ty::I64, 32)];
+        exchange(ops, value, ops.value("arith.shli", &bits, "i64", &[]))
+    }
+
+    fn block_barrier(&self, ops: &Ops) {
+        request(ops, Service::BlockBarrier, None);
+    }
+
+    fn block_barrier_any<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c> {
+        let vote = ops.value("arith.extui", &[vote], "i64", &[]);
+        let any = request(ops, Service::BlockBarrier, Some(vote)).expect(HAS_RESULT);
+        ops.value("arith.trunci", &[any], "i1", &[])
+    }
+
+    fn clock<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        request(ops, Service::Clock, None).expect(HAS_RESULT)
+    }
+
+    fn pause(&self, ops: &Ops) {
+        request(ops, Service::Pause, None);
+    }
+
+    fn exit(&self, ops: &Ops) {
+        request(ops, Service::Exit, None);
     }
 }

@@ -4,6 +4,7 @@
 
 mod access;
 mod amdgpu;
+mod error;
 mod host;
 mod linker;
 mod llvm;
@@ -12,45 +13,21 @@ mod nvptx;
 mod ops;
 mod vendor;
 
-use std::fmt::Display;
-
 use tutti_ir::Backend;
 use tutti_ir::thread::Program;
 
 pub use crate::amdgpu::resources;
+pub use crate::error::CodegenError;
+pub use crate::llvm::Stage;
 use crate::vendor::Vendor;
-
-/// How far to go. All but `Code` give text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Mlir,
-    Llvm,
-    Assembly,
-    /// What the runtime loads: PTX, a code object, or a shared object.
-    Code,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum CodegenError {
-    #[error("{tool} refused the generated code, which is a fault in Tutti: {message}")]
-    Internal { tool: &'static str, message: String },
-    #[error("the linker needs a temporary directory: {0}")]
-    Files(#[from] std::io::Error),
-}
-
-impl CodegenError {
-    fn internal(tool: &'static str, message: impl Display) -> Self {
-        Self::Internal { tool, message: message.to_string() }
-    }
-}
 
 pub fn generate(program: &Program, stage: Stage) -> Result<Vec<u8>, CodegenError> {
     let vendor: &dyn Vendor = match program.target.backend {
         Backend::Nvptx { ptx } => &nvptx::Nvptx { ptx },
         Backend::Amdgpu { writes_back } => {
-            &amdgpu::Amdgpu { writes_back, wave: program.target.warp, threads: program.threads }
+            &amdgpu::Amdgpu { writes_back, warp: program.target.warp, threads: program.threads }
         }
-        Backend::Host => &host::Host,
+        Backend::Host => &host::Host { warp: program.target.warp },
     };
     mlir::with_module(program, vendor, |context, mut module| {
         if stage == Stage::Mlir {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char};
 use std::fs;
 use std::sync::{Mutex, PoisonError};
 
-use crate::CodegenError;
+use crate::error::CodegenError;
 
 unsafe extern "C" {
     fn tutti_link(

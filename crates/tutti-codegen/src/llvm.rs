@@ -12,8 +12,9 @@ use inkwell::targets::{
 };
 use tutti_ir::thread::Program;
 
+use crate::error::CodegenError;
+use crate::linker;
 use crate::vendor::{Machine, Vendor};
-use crate::{CodegenError, Stage, linker};
 
 /// Lowering has already unrolled, vectorised and ordered the code, so this only tidies up. Hoisting
 /// out of loops is left out: it would move the rare paths' arithmetic in front of the common one.
@@ -29,6 +30,16 @@ const OPTIONS: [&CStr; 5] = [
     c"-disable-machine-sink",
     c"-amdgpu-scalarize-global-loads=false",
 ];
+
+/// How far to go. All but `Code` give text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Mlir,
+    Llvm,
+    Assembly,
+    /// What the runtime loads: PTX, a code object, or a shared object.
+    Code,
+}
 
 unsafe extern "C" {
     fn tutti_set_llvm_options(arguments: *const *const c_char, count: c_int);

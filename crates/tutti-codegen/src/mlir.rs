@@ -5,19 +5,16 @@ use melior::dialect::DialectRegistry;
 use melior::ir::operation::OperationLike;
 use melior::ir::{Block, BlockLike, Module, Region, RegionLike};
 use melior::pass::{PassManager, conversion};
+use tutti_abi::DType;
 use tutti_ir::thread::{Effect, Inst, Memory, Program, Pure, Reach, Reg, Sign, Ty};
 use tutti_ir::{Compare, EntityRef};
 
-use crate::CodegenError;
 use crate::access::Access;
-use crate::ops::{Ops, Parsed, Val, detach, type_name};
+use crate::error::CodegenError;
+use crate::ops::{ACQUIRE, ACQUIRE_RELEASE, Ops, Parsed, Val, detach, type_name};
 use crate::vendor::Vendor;
 
-// LLVM's atomic orderings, as attributes.
-pub const RELAXED: &str = "2 : i64";
-pub const ACQUIRE: &str = "4 : i64";
-pub const RELEASE: &str = "5 : i64";
-pub const ACQUIRE_RELEASE: &str = "6 : i64";
+const HAS_IT: &str = "lowering uses only what the target has";
 
 thread_local! {
     /// Setting up a context takes longer than compiling a small kernel.
@@ -207,8 +204,19 @@ impl<'c> Translator<'_, 'c> {
                     &[("predicate", &predicate)],
                 );
             }
-            Pure::Thread | Pure::Block | Pure::Rsqrt | Pure::NarrowPair(_) | Pure::Widen(_) => {
-                return self.vendor.pure(ops, op, &values, ty);
+            Pure::Thread => return self.vendor.thread(ops),
+            Pure::Block => return self.vendor.block(ops),
+            Pure::Rsqrt => return self.vendor.rsqrt(ops, values[0]).expect(HAS_IT),
+            Pure::NarrowPair(dtype) => {
+                return self.vendor.narrow_pair(ops, dtype, [values[0], values[1]]).expect(HAS_IT);
+            }
+            Pure::Widen(dtype) => {
+                let half = match dtype {
+                    DType::F16 => values[0],
+                    _ => self.vendor.f8_to_f16(ops, dtype, values[0]).expect(HAS_IT),
+                };
+                let half = ops.value("arith.bitcast", &[half], "f16", &[]);
+                return ops.value("arith.extf", &[half], "f32", &[]);
             }
             Pure::Add => either("arith.addf", "arith.addi"),
             Pure::Sub => either("arith.subf", "arith.subi"),
@@ -266,7 +274,16 @@ impl<'c> Translator<'_, 'c> {
             }
             Effect::Fence => ops.fence(ACQUIRE_RELEASE, None),
             Effect::Release(reach) => self.vendor.release(ops, reach),
-            _ => return self.vendor.effect(ops, op, &values).into_iter().collect(),
+            Effect::FetchAdd => return vec![self.vendor.fetch_add(ops, values[0], values[1])],
+            Effect::Shuffle(bits) => return vec![self.vendor.shuffle_xor(ops, values[0], bits)],
+            Effect::ShuffleFrom => return vec![self.vendor.shuffle(ops, values[0], values[1])],
+            Effect::DrainStores => self.vendor.drain_stores(ops),
+            Effect::BlockBarrier => self.vendor.block_barrier(ops),
+            Effect::BlockBarrierAny => return vec![self.vendor.block_barrier_any(ops, values[0])],
+            Effect::Clock => return vec![self.vendor.clock(ops)],
+            Effect::Pause => self.vendor.pause(ops),
+            Effect::Exit => self.vendor.exit(ops),
+            Effect::DependencyWait => self.vendor.dependency_wait(ops).expect(HAS_IT),
         }
         vec![]
     }

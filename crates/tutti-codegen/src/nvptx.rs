@@ -1,13 +1,18 @@
 //! NVIDIA GPUs, as PTX.
 
 use tutti_abi::{DType, ENTRY};
-use tutti_ir::thread::{Effect, Program, Pure, Reach, Ty};
+use tutti_ir::thread::{Program, Reach, Ty};
 
-use crate::ops::{Ops, Val};
+use crate::ops::{HAS_RESULT, Ops, Val};
 use crate::vendor::{Machine, Vendor};
 
 pub struct Nvptx {
     pub ptx: u32,
+}
+
+fn shuffle<'c>(ops: &Ops<'c, '_>, intrinsic: &str, value: Val<'c>, lane: Val<'c>) -> Val<'c> {
+    let [everyone, last_lane] = [u32::MAX, 31].map(|value| ops.integer(Ty::I32, value.into()));
+    ops.call(Some(intrinsic), &[everyone, value, lane, last_lane], Some("i32")).expect(HAS_RESULT)
 }
 
 impl Vendor for Nvptx {
@@ -98,88 +103,81 @@ impl Vendor for Nvptx {
         (reach == Reach::Device).then_some("device")
     }
 
-    fn pure<'c>(&self, ops: &Ops<'c, '_>, op: Pure, args: &[Val<'c>], _: Ty) -> Val<'c> {
-        let convert = |text, constraints, args: &[Val<'c>], ty| {
-            ops.assembly(text, constraints, args, Some(ty)).expect("it was given a result")
-        };
-        match op {
-            Pure::Thread => ops.value("nvvm.read.ptx.sreg.tid.x", &[], "i32", &[]),
-            Pure::Block => ops.value("nvvm.read.ptx.sreg.ctaid.x", &[], "i32", &[]),
-            Pure::Rsqrt => convert("rsqrt.approx.f32 $0, $1;", "=f,f", args, "f32"),
-            Pure::NarrowPair(DType::BF16) => {
-                convert("cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", args, "i32")
-            }
-            Pure::NarrowPair(DType::F16) => {
-                convert("cvt.rn.f16x2.f32 $0, $2, $1;", "=r,f,f", args, "i32")
-            }
-            Pure::NarrowPair(DType::F8E4M3) => {
-                convert("cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;", "=h,f,f", args, "i16")
-            }
-            Pure::NarrowPair(_) => {
-                convert("cvt.rn.satfinite.e5m2x2.f32 $0, $2, $1;", "=h,f,f", args, "i16")
-            }
-            Pure::Widen(DType::F16) => {
-                ops.value("arith.extf", &[ops.value("arith.bitcast", args, "f16", &[])], "f32", &[])
-            }
-            Pure::Widen(dtype) => {
-                let text = if dtype == DType::F8E4M3 {
-                    "cvt.rn.f16x2.e4m3x2 $0, $1;"
-                } else {
-                    "cvt.rn.f16x2.e5m2x2 $0, $1;"
-                };
-                let pair =
-                    convert(text, "=r,h", &[ops.value("arith.extui", args, "i16", &[])], "i32");
-                self.pure(
-                    ops,
-                    Pure::Widen(DType::F16),
-                    &[ops.value("arith.trunci", &[pair], "i16", &[])],
-                    Ty::F32,
-                )
-            }
-            _ => unreachable!("{op:?} is the same for every vendor"),
-        }
+    fn thread<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.value("nvvm.read.ptx.sreg.tid.x", &[], "i32", &[])
     }
 
-    fn effect<'c>(&self, ops: &Ops<'c, '_>, op: Effect, args: &[Val<'c>]) -> Option<Val<'c>> {
-        match op {
-            // LLVM 22 drops the ordering and the scope of an `atomicrmw`.
-            Effect::FetchAdd => ops.assembly(
-                "atom.acq_rel.gpu.global.add.u32 $0, [$1], $2;",
-                "=r,l,r,~{memory}",
-                args,
-                Some("i32"),
-            ),
-            Effect::BlockBarrier => ops.call(
-                Some("llvm.nvvm.barrier.cta.sync.aligned.all"),
-                &[ops.integer(Ty::I32, 0)],
-                None,
-            ),
-            Effect::BlockBarrierAny => ops.call(
-                Some("llvm.nvvm.barrier.cta.red.or.aligned.all"),
-                &[ops.integer(Ty::I32, 0), args[0]],
-                Some("i1"),
-            ),
-            Effect::Clock => {
-                ops.assembly("mov.u64 $0, %globaltimer;", "=l,~{memory}", &[], Some("i64"))
-            }
-            Effect::Shuffle(bits) => {
-                let [everyone, bits, last_lane] =
-                    [u32::MAX, bits, 31].map(|value| ops.integer(Ty::I32, value.into()));
-                ops.call(
-                    Some("llvm.nvvm.shfl.sync.bfly.i32"),
-                    &[everyone, args[0], bits, last_lane],
-                    Some("i32"),
-                )
-            }
-            Effect::Pause | Effect::DrainStores => None,
-            Effect::Exit => ops.build("nvvm.exit", &[], None, &[], vec![]),
-            Effect::DependencyWait => ops.assembly(
-                "griddepcontrol.wait; griddepcontrol.launch_dependents;",
-                "~{memory}",
-                &[],
-                None,
-            ),
-            _ => unreachable!("{op:?} is the same for every vendor"),
-        }
+    fn block<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.value("nvvm.read.ptx.sreg.ctaid.x", &[], "i32", &[])
+    }
+
+    fn rsqrt<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>) -> Option<Val<'c>> {
+        ops.assembly("rsqrt.approx.f32 $0, $1;", "=f,f", &[value], Some("f32"))
+    }
+
+    fn narrow_pair<'c>(
+        &self,
+        ops: &Ops<'c, '_>,
+        dtype: DType,
+        pair: [Val<'c>; 2],
+    ) -> Option<Val<'c>> {
+        let (text, constraints, ty) = match dtype {
+            DType::BF16 => ("cvt.rn.bf16x2.f32 $0, $2, $1;", "=r,f,f", "i32"),
+            DType::F16 => ("cvt.rn.f16x2.f32 $0, $2, $1;", "=r,f,f", "i32"),
+            DType::F8E4M3 => ("cvt.rn.satfinite.e4m3x2.f32 $0, $2, $1;", "=h,f,f", "i16"),
+            DType::F8E5M2 => ("cvt.rn.satfinite.e5m2x2.f32 $0, $2, $1;", "=h,f,f", "i16"),
+            _ => return None,
+        };
+        ops.assembly(text, constraints, &pair, Some(ty))
+    }
+
+    fn f8_to_f16<'c>(&self, ops: &Ops<'c, '_>, dtype: DType, value: Val<'c>) -> Option<Val<'c>> {
+        let text = match dtype {
+            DType::F8E4M3 => "cvt.rn.f16x2.e4m3x2 $0, $1;",
+            DType::F8E5M2 => "cvt.rn.f16x2.e5m2x2 $0, $1;",
+            _ => return None,
+        };
+        let pair = ops.value("arith.extui", &[value], "i16", &[]);
+        let pair = ops.assembly(text, "=r,h", &[pair], Some("i32"))?;
+        Some(ops.value("arith.trunci", &[pair], "i16", &[]))
+    }
+
+    fn fetch_add<'c>(&self, ops: &Ops<'c, '_>, address: Val<'c>, value: Val<'c>) -> Val<'c> {
+        // LLVM 22 drops the ordering and the scope of an `atomicrmw`.
+        let text = "atom.acq_rel.gpu.global.add.u32 $0, [$1], $2;";
+        ops.assembly(text, "=r,l,r,~{memory}", &[address, value], Some("i32")).expect(HAS_RESULT)
+    }
+
+    fn shuffle_xor<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, bits: u32) -> Val<'c> {
+        shuffle(ops, "llvm.nvvm.shfl.sync.bfly.i32", value, ops.integer(Ty::I32, bits.into()))
+    }
+
+    fn shuffle<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, lane: Val<'c>) -> Val<'c> {
+        shuffle(ops, "llvm.nvvm.shfl.sync.idx.i32", value, lane)
+    }
+
+    fn block_barrier(&self, ops: &Ops) {
+        ops.call(Some("llvm.nvvm.barrier.cta.sync.aligned.all"), &[ops.integer(Ty::I32, 0)], None);
+    }
+
+    fn block_barrier_any<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c> {
+        let args = [ops.integer(Ty::I32, 0), vote];
+        ops.call(Some("llvm.nvvm.barrier.cta.red.or.aligned.all"), &args, Some("i1"))
+            .expect(HAS_RESULT)
+    }
+
+    fn clock<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c> {
+        ops.assembly("mov.u64 $0, %globaltimer;", "=l,~{memory}", &[], Some("i64"))
+            .expect(HAS_RESULT)
+    }
+
+    fn exit(&self, ops: &Ops) {
+        ops.build("nvvm.exit", &[], None, &[], vec![]);
+    }
+
+    fn dependency_wait(&self, ops: &Ops) -> Option<()> {
+        let text = "griddepcontrol.wait; griddepcontrol.launch_dependents;";
+        ops.assembly(text, "~{memory}", &[], None);
+        Some(())
     }
 }

@@ -10,6 +10,15 @@ use melior::ir::{
 };
 use tutti_ir::thread::Ty;
 
+/// Why an operation that was given a result type has a result.
+pub const HAS_RESULT: &str = "it was given a result type";
+
+// LLVM's atomic orderings, as attributes.
+pub const RELAXED: &str = "2 : i64";
+pub const ACQUIRE: &str = "4 : i64";
+pub const RELEASE: &str = "5 : i64";
+pub const ACQUIRE_RELEASE: &str = "6 : i64";
+
 /// A value of the module being built, which outlives every use of it here.
 pub type Val<'c> = Value<'c, 'c>;
 

@@ -1,9 +1,9 @@
 //! What a new vendor has to supply.
 
-use tutti_ir::thread::{Effect, Program, Pure, Reach, Ty};
+use tutti_abi::DType;
+use tutti_ir::thread::{Program, Reach, Ty};
 
-use crate::mlir::RELEASE;
-use crate::ops::{Ops, Val};
+use crate::ops::{Ops, RELEASE, Val};
 
 /// The processor, in LLVM's terms.
 pub struct Machine {
@@ -14,6 +14,8 @@ pub struct Machine {
     pub linked: bool,
 }
 
+/// The methods that are named after an instruction of thread IR do what it says there. Those
+/// that give `None` by default are for instructions that only some targets have.
 pub trait Vendor {
     fn machine(&self, program: &Program) -> Machine;
 
@@ -75,9 +77,46 @@ pub trait Vendor {
     /// LLVM's name for `reach`, unless it means the whole system.
     fn scope(&self, reach: Reach) -> Option<&'static str>;
 
-    /// The numbers of the thread and its block, and the target's native arithmetic and conversions.
-    fn pure<'c>(&self, ops: &Ops<'c, '_>, op: Pure, args: &[Val<'c>], ty: Ty) -> Val<'c>;
+    fn thread<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c>;
 
-    /// Every effect but variables, loads, stores and fences.
-    fn effect<'c>(&self, ops: &Ops<'c, '_>, op: Effect, args: &[Val<'c>]) -> Option<Val<'c>>;
+    fn block<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c>;
+
+    fn rsqrt<'c>(&self, _ops: &Ops<'c, '_>, _value: Val<'c>) -> Option<Val<'c>> {
+        None
+    }
+
+    fn narrow_pair<'c>(
+        &self,
+        _ops: &Ops<'c, '_>,
+        _dtype: DType,
+        _pair: [Val<'c>; 2],
+    ) -> Option<Val<'c>> {
+        None
+    }
+
+    fn f8_to_f16<'c>(&self, _ops: &Ops<'c, '_>, _dtype: DType, _value: Val<'c>) -> Option<Val<'c>> {
+        None
+    }
+
+    fn fetch_add<'c>(&self, ops: &Ops<'c, '_>, address: Val<'c>, value: Val<'c>) -> Val<'c>;
+
+    fn shuffle_xor<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, bits: u32) -> Val<'c>;
+
+    fn shuffle<'c>(&self, ops: &Ops<'c, '_>, value: Val<'c>, lane: Val<'c>) -> Val<'c>;
+
+    fn drain_stores(&self, _ops: &Ops) {}
+
+    fn block_barrier(&self, ops: &Ops);
+
+    fn block_barrier_any<'c>(&self, ops: &Ops<'c, '_>, vote: Val<'c>) -> Val<'c>;
+
+    fn clock<'c>(&self, ops: &Ops<'c, '_>) -> Val<'c>;
+
+    fn pause(&self, _ops: &Ops) {}
+
+    fn exit(&self, ops: &Ops);
+
+    fn dependency_wait(&self, _ops: &Ops) -> Option<()> {
+        None
+    }
 }

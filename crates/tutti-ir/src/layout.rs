@@ -20,7 +20,7 @@ mod shape;
 pub(crate) mod text;
 mod views;
 
-pub use self::conversion::{Conversion, Field, Move, Via};
+pub use self::conversion::{Conversion, Via};
 pub use self::dim::{Digit, Dim, Unit};
 pub use self::shape::{Layout, Swizzle};
 pub use self::views::View;

@@ -47,7 +47,9 @@ impl Demands {
                     Index::Scalar | Index::Range(_) => of(&operand),
                 })
                 .collect(),
-            BlockOpKind::Tile(OpKind::For | OpKind::Tiles(_)) => op.results.iter().map(of).collect(),
+            BlockOpKind::Tile(OpKind::For | OpKind::Tiles(_)) => {
+                op.results.iter().map(of).collect()
+            }
             BlockOpKind::Tile(
                 OpKind::Send(message)
                 | OpKind::Receive(message, _)
@@ -114,7 +116,8 @@ impl Demands {
                 // Each thread holds all the rows.
                 let (layout, world) = (of(&op.results[0]), kernel.tiles.world);
                 let holds_all = layout.dims[0].held() == world && layout.dims[0].thread_bits() == 0;
-                let whole = if holds_all { layout } else { layout.with(0, Dim::in_registers(world)) };
+                let whole =
+                    if holds_all { layout } else { layout.with(0, Dim::in_registers(world)) };
                 vec![(op.results[0], whole)]
             }
             BlockOpKind::Tile(OpKind::Receive(message, _)) => {

@@ -40,8 +40,11 @@ impl Writer<BlockOpKind> for Printer<'_> {
     fn header(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let BlockKernel { tiles, settings, alignments, in_place, buffers, .. } = self.kernel;
         let Settings { target, threads, loads, pdl, streaming, avoids_spills } = *settings;
-        let flags =
-            [flag(pdl, " pdl"), flag(streaming, " streaming"), flag(avoids_spills, " avoids_spills")];
+        let flags = [
+            flag(pdl, " pdl"),
+            flag(streaming, " streaming"),
+            flag(avoids_spills, " avoids_spills"),
+        ];
         writeln!(f, "target {} threads {threads} loads {loads}{}", target.name, flags.concat())?;
         for (axis, multiple) in alignments.iter() {
             multiple.map_or(Ok(()), |multiple| writeln!(f, "align {axis} {multiple}"))?;
@@ -72,7 +75,8 @@ impl Writer<BlockOpKind> for Printer<'_> {
             BlockOpKind::Tile(kind) => tile(kind),
             BlockOpKind::ConvertLayout(None) | BlockOpKind::DrainStores => name.to_string(),
             BlockOpKind::ConvertLayout(Some(via)) => format!("{name} {via}"),
-            BlockOpKind::ReduceRegisters(op, dimension) | BlockOpKind::ReduceLanes(op, dimension) => {
+            BlockOpKind::ReduceRegisters(op, dimension)
+            | BlockOpKind::ReduceLanes(op, dimension) => {
                 format!("{name} {op} {dimension}")
             }
             BlockOpKind::PickRegisters(number)
@@ -128,7 +132,8 @@ fn read_tensor(tokens: &mut Tokens, signature: &Signature) -> Parsed<TensorId> {
 
 impl Reader<BlockOpKind> for Parser {
     fn header(&mut self, tokens: &mut Tokens, kernel: &Kernel<BlockOpKind>) -> Parsed<()> {
-        let tables = self.tables.insert(BlockKernel::new(Kernel::default(), read_settings(tokens)?));
+        let tables =
+            self.tables.insert(BlockKernel::new(Kernel::default(), read_settings(tokens)?));
         while tokens.eat("align") {
             let known = |word: &str| numbered('t', word).filter(|&axis| kernel.axes.is_valid(axis));
             let axis = tokens.take("an axis", known)?;
@@ -153,7 +158,8 @@ impl Reader<BlockOpKind> for Parser {
 
     fn annotation(&mut self, tokens: &mut Tokens, value: Value) -> Parsed<()> {
         if let Some(tables) = self.tables.as_mut().filter(|_| tokens.eat("in")) {
-            tables.layouts[value] = tokens.take("a layout", |name| self.layouts.get(name).cloned())?;
+            tables.layouts[value] =
+                tokens.take("a layout", |name| self.layouts.get(name).cloned())?;
         }
         Ok(())
     }
@@ -173,9 +179,10 @@ impl Reader<BlockOpKind> for Parser {
             Mnemonic::ConvertLayout => {
                 BlockOpKind::ConvertLayout(tokens.optional("`registers` or `shuffles`")?)
             }
-            Mnemonic::ReduceRegisters => {
-                BlockOpKind::ReduceRegisters(tokens.word("an operation")?, tokens.word("a dimension")?)
-            }
+            Mnemonic::ReduceRegisters => BlockOpKind::ReduceRegisters(
+                tokens.word("an operation")?,
+                tokens.word("a dimension")?,
+            ),
             Mnemonic::PickRegisters => BlockOpKind::PickRegisters(tokens.word("a dimension")?),
             Mnemonic::ReduceLanes => {
                 BlockOpKind::ReduceLanes(tokens.word("an operation")?, tokens.word("a dimension")?)

@@ -6,7 +6,7 @@ use super::dim::{Digit, Dim, Unit};
 use super::shape::Layout;
 
 /// The ways to convert a layout short of shared memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum Via {
     /// Each thread already holds what it needs, and renames or selects its registers.
@@ -15,27 +15,31 @@ pub enum Via {
     Shuffles,
 }
 
-/// A field of a register's or a thread's number, by its stride.
+/// A field of a slot's or of a thread's number, by its stride.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Field {
-    Register(u32),
+enum Field {
+    Slot(u32),
     Thread(u32),
 }
 
-/// One digit of an element's index, and where it stands before and after.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Move {
-    pub from: Field,
+/// One digit of a position, and where it stands before and after.
+#[derive(Clone, Copy, Debug)]
+struct Move {
+    from: Field,
     /// `None` if it is zero for every element that is no padding.
-    pub to: Option<Field>,
-    pub radix: u32,
+    to: Option<Field>,
+    radix: u32,
 }
 
-/// A thread finds the source of each of its registers by putting every `to` field into its `from`
-/// field. The source thread's other bits are its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A thread finds the source of each of its registers by putting every digit of the element's
+/// position back into the field that it came from. The source thread's other bits are its own.
+#[derive(Clone, Debug)]
 pub struct Conversion {
-    pub moves: Vec<Move>,
+    /// Both with the same lengths.
+    from: Layout,
+    to: Layout,
+    /// For each dimension.
+    moves: Vec<Vec<Move>>,
 }
 
 impl Conversion {
@@ -45,20 +49,49 @@ impl Conversion {
             Some(from) => (from, to.clone()),
             None => (from.clone(), to.reshaped(&from.lengths())?),
         };
-        let (mut moves, mut strides) = (vec![], [1, 1]);
-        for (from, to) in from.dims.iter().zip(&to.dims).rev() {
-            pair_up(fields(from, &mut strides[0])?, fields(to, &mut strides[1])?, &mut moves)?;
+        let dims = from.dims.iter().zip(&to.dims);
+        let moves =
+            dims.map(|(from, to)| pair_up(fields(from)?, fields(to)?)).collect::<Option<_>>()?;
+        Some(Conversion { from, to, moves })
+    }
+
+    /// The thread and the register that hold what `register` of `thread` is to get.
+    pub fn source(&self, thread: u32, register: usize) -> (u32, usize) {
+        let (mut source, mut slots) = (thread & !self.crossed_bits(), self.to.slots(register));
+        for ((slot, moves), dim) in slots.iter_mut().zip(&self.moves).zip(&self.from.dims) {
+            let own = std::mem::take(slot);
+            for &Move { from, to, radix } in moves {
+                let digit = to.map_or(0, |to| match to {
+                    Field::Slot(stride) => own / stride % radix,
+                    Field::Thread(stride) => thread / stride % radix,
+                });
+                match from {
+                    Field::Slot(stride) => *slot += digit * stride,
+                    Field::Thread(stride) => source |= digit * stride,
+                }
+            }
+            // Padding may come from anywhere.
+            *slot = (*slot).min(dim.held() - 1);
         }
-        Some(Conversion { moves })
+        (source, self.from.register(&slots))
     }
 
     /// The bits in which a source thread's number may differ from that of the thread it serves.
     pub fn crossed_bits(&self) -> u32 {
-        let bits = |moved: &Move| match moved.from {
-            Field::Thread(stride) if moved.to != Some(moved.from) => (moved.radix - 1) * stride,
-            Field::Thread(_) | Field::Register(_) => 0,
-        };
-        self.moves.iter().fold(0, |crossed, moved| crossed | bits(moved))
+        self.bits(|moved| moved.to.is_none_or(|to| to != moved.from).then_some(moved.from))
+    }
+
+    /// The bits of its own number by which a thread selects among the source's registers.
+    pub fn selecting_bits(&self) -> u32 {
+        self.bits(|moved| moved.to.filter(|_| matches!(moved.from, Field::Slot(_))))
+    }
+
+    /// The bits of a thread's number in the fields that `field` picks.
+    fn bits(&self, field: impl Fn(&Move) -> Option<Field>) -> u32 {
+        self.moves.iter().flatten().fold(0, |bits, moved| match field(moved) {
+            Some(Field::Thread(stride)) => bits | ((moved.radix - 1) * stride),
+            Some(Field::Slot(_)) | None => bits,
+        })
     }
 
     /// The least that it takes on a target with warps of this size.
@@ -68,42 +101,27 @@ impl Conversion {
             bits => (bits < warp).then_some(Via::Shuffles),
         }
     }
-
-    /// Among how many source registers a thread selects, by its own number, for each of its results.
-    pub fn candidates(&self) -> u32 {
-        let selects = |moved: &&Move| {
-            matches!((moved.from, moved.to), (Field::Register(_), Some(Field::Thread(_))))
-        };
-        self.moves.iter().filter(selects).map(|moved| moved.radix).product()
-    }
 }
 
-/// The digits of `dim`, most significant first. `stride` is that of its lowest register digit.
-fn fields(dim: &Dim, stride: &mut u32) -> Option<Vec<(Field, u32)>> {
-    let field = |&Digit { unit, radix }: &Digit| match unit {
-        Unit::Thread(own) => Some((Field::Thread(own), radix)),
-        Unit::Vector | Unit::Register => {
-            Some((Field::Register(std::mem::replace(stride, *stride * radix)), radix))
+/// The digits of `dim`, most significant first.
+fn fields(dim: &Dim) -> Option<Vec<(Field, u32)>> {
+    let (mut fields, mut below) = (Vec::<(Field, u32)>::new(), 1);
+    for &Digit { unit, radix } in dim.digits() {
+        match (unit, fields.last_mut()) {
+            (Unit::Thread(stride), _) => fields.push((Field::Thread(stride), radix)),
+            (Unit::Vector | Unit::Register, Some((Field::Slot(_), lower))) => *lower *= radix,
+            (Unit::Vector | Unit::Register, _) => fields.push((Field::Slot(below), radix)),
+            (Unit::Offset(_), _) => return None,
         }
-        Unit::Offset(_) => None,
-    };
-    let mut fields: Vec<(Field, u32)> = vec![];
-    for (field, radix) in dim.digits().iter().map(field).collect::<Option<Vec<_>>>()? {
-        match (fields.last_mut(), field) {
-            (Some((Field::Register(_), lower)), Field::Register(_)) => *lower *= radix,
-            _ => fields.push((field, radix)),
-        }
+        below *= if unit.is_register() { radix } else { 1 };
     }
     fields.reverse();
     Some(fields)
 }
 
 /// Cuts the digits of one dimension so that both sides have the same radices.
-fn pair_up(
-    mut from: Vec<(Field, u32)>,
-    mut to: Vec<(Field, u32)>,
-    moves: &mut Vec<Move>,
-) -> Option<()> {
+fn pair_up(mut from: Vec<(Field, u32)>, mut to: Vec<(Field, u32)>) -> Option<Vec<Move>> {
+    let mut moves = vec![];
     while let Some(&(source, radix)) = from.last() {
         let Some(&(target, other)) = to.last() else {
             moves.push(Move { from: source, to: None, radix });
@@ -113,8 +131,8 @@ fn pair_up(
         // Where both are highest digits, the rest of the longer one counts only padding.
         let highest = from.len() == 1 && to.len() == 1;
         let common = match (source, target) {
-            (Field::Thread(_), Field::Register(_)) if highest => radix,
-            (Field::Register(_), Field::Thread(_)) if highest => other,
+            (Field::Thread(_), Field::Slot(_)) if highest => radix,
+            (Field::Slot(_), Field::Thread(_)) if highest => other,
             _ => radix.min(other),
         };
         moves.push(Move { from: source, to: Some(target), radix: common });
@@ -122,15 +140,15 @@ fn pair_up(
             cut(side, common)?;
         }
     }
-    Some(())
+    Some(moves)
 }
 
 /// Takes the lowest `radix` values off the last of `fields`.
 fn cut(fields: &mut Vec<(Field, u32)>, radix: u32) -> Option<()> {
     let (field, own) = fields.pop()?;
     let rest = match field {
-        Field::Register(stride) => {
-            (own.is_multiple_of(radix) || fields.is_empty()).then_some(Field::Register(stride * radix))
+        Field::Slot(stride) => {
+            (own.is_multiple_of(radix) || fields.is_empty()).then_some(Field::Slot(stride * radix))
         }
         Field::Thread(stride) => own.is_multiple_of(radix).then_some(Field::Thread(stride * radix)),
     }?;

@@ -151,8 +151,10 @@ impl Dim {
     /// A dimension with one position for each value of the thread bits of this one that are in `bits`,
     /// which must be all bits from some one up. What is left of a reduction has this form.
     pub fn over_threads(&self, bits: u32) -> Dim {
-        let kept = self.digits.iter().map(|digit| digit.thread_bits() & bits).filter(|&own| own != 0);
-        let digit = |own: u32| Digit::new(Unit::Thread(1 << own.trailing_zeros()), 1 << own.count_ones());
+        let kept =
+            self.digits.iter().map(|digit| digit.thread_bits() & bits).filter(|&own| own != 0);
+        let digit =
+            |own: u32| Digit::new(Unit::Thread(1 << own.trailing_zeros()), 1 << own.count_ones());
         Dim::new(1 << (self.thread_bits() & bits).count_ones(), kept.map(digit))
     }
 }

@@ -94,7 +94,9 @@ impl Layout {
     pub fn index_digits(&self) -> Vec<(Digit, u32)> {
         let (mut digits, mut below) = (vec![], 1u32);
         for dim in self.dims.iter().rev() {
-            digits.extend(dim.weighted().map(|(digit, weight)| (digit, weight.saturating_mul(below))));
+            digits.extend(
+                dim.weighted().map(|(digit, weight)| (digit, weight.saturating_mul(below))),
+            );
             below = below.saturating_mul(dim.length);
         }
         digits

@@ -25,7 +25,8 @@ impl Display for Digit {
 impl Display for Layout {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let dim = |dim: &Dim| {
-            let digits: String = dim.digits().iter().rev().map(|digit| format!(" {digit}")).collect();
+            let digits: String =
+                dim.digits().iter().rev().map(|digit| format!(" {digit}")).collect();
             format!("{}{}{digits}", dim.length, if digits.is_empty() { "" } else { ":" })
         };
         write!(f, "[{}]", self.dims.iter().map(dim).collect::<Vec<_>>().join(", "))?;

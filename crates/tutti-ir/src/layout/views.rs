@@ -27,7 +27,8 @@ impl Layout {
                 digits = Dim::new(left, [lower.digits(), next.digits()].concat()).digits().to_vec();
             }
             left /= length;
-            let own = if left == 1 { std::mem::take(&mut digits) } else { lowest(&mut digits, length)? };
+            let own =
+                if left == 1 { std::mem::take(&mut digits) } else { lowest(&mut digits, length)? };
             dims.push(Dim::new(length, own));
         }
         dims.reverse();

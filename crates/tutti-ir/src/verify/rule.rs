@@ -29,5 +29,7 @@ pub fn each_op<K: Dialect>(
     region: &Region<K>,
     mut check: impl FnMut(&Op<K>) -> Check,
 ) -> Result<(), VerifyError> {
-    region.walk().try_for_each(|op| check(op).map_err(|rule| VerifyError { location: op.location, rule }))
+    region
+        .walk()
+        .try_for_each(|op| check(op).map_err(|rule| VerifyError { location: op.location, rule }))
 }

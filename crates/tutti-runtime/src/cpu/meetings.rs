@@ -44,7 +44,7 @@ impl Meetings {
         self.block.live == 0
     }
 
-    pub fn converge(&mut self, thread: usize, value: u64) {
+    pub fn block_barrier(&mut self, thread: usize, value: u64) {
         self.block.arrived.push((thread, value));
     }
 

@@ -133,8 +133,8 @@ impl Scheduler {
                     continue;
                 }
                 match threads[thread].resume(answer) {
-                    CoroutineResult::Yield((Service::Converge, value)) => {
-                        meetings.converge(thread, value)
+                    CoroutineResult::Yield((Service::BlockBarrier, value)) => {
+                        meetings.block_barrier(thread, value)
                     }
                     CoroutineResult::Yield((Service::Shuffle, value)) => {
                         meetings.shuffle(thread, value)

@@ -17,11 +17,15 @@ pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
 fn buffer(buffer: &Buffer) -> Check {
     let Buffer { layout, window, address, dtype } = buffer;
     require(is_permutation(layout), "a buffer's layout does not give each element its own offset")?;
-    let fits = !window.is_empty() && window.end <= layout.elements() && buffer.bytes() <= SHARED_BYTES;
+    let fits =
+        !window.is_empty() && window.end <= layout.elements() && buffer.bytes() <= SHARED_BYTES;
     let starts_vector = window.start % (VECTOR_BYTES / dtype.bytes()) == 0;
     require(fits && starts_vector, "a buffer's window is out of range, or starts within a vector")?;
     let is_aligned = address.is_none_or(|address| address % VECTOR_BYTES == 0);
-    require(is_aligned && buffer.span().end <= SHARED_BYTES, "a buffer's address is out of range, or not aligned")
+    require(
+        is_aligned && buffer.span().end <= SHARED_BYTES,
+        "a buffer's address is out of range, or not aligned",
+    )
 }
 
 /// Whether the offsets of the elements are `0..elements`, each once.
@@ -52,7 +56,8 @@ impl Lifetimes<'_> {
     fn region(&mut self, region: &BlockRegion) -> Result<(), VerifyError> {
         let outer = self.live.len();
         for op in &region.ops {
-            self.admit(&op.kind, outer).map_err(|rule| VerifyError { location: op.location, rule })?;
+            self.admit(&op.kind, outer)
+                .map_err(|rule| VerifyError { location: op.location, rule })?;
             op.regions.iter().try_for_each(|region| self.region(region))?;
         }
         Ok(require(self.live.len() == outer, ENDS_ELSEWHERE)?)

@@ -16,9 +16,13 @@ pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
         }
         let scalars = op.results.iter().filter(|&&result| kernel.tiles.ty(result).is_scalar());
         varying.extend(scalars.copied().filter(|_| op.is_pure()));
-        let needs_block = op.walk().skip(1).any(|op| {
-            matches!(op.class(), Class::Flag | Class::LocalBarrier | Class::Private)
-        });
-        require(!needs_block, "a barrier or shared memory is in a branch that warps take differently")
+        let needs_block = op
+            .walk()
+            .skip(1)
+            .any(|op| matches!(op.class(), Class::Flag | Class::LocalBarrier | Class::Private));
+        require(
+            !needs_block,
+            "a barrier or shared memory is in a branch that warps take differently",
+        )
     })
 }

@@ -46,7 +46,8 @@ fn operation(kernel: &BlockKernel, op: &BlockOp) -> Result<Summary, VerifyError>
         (span.start, span.end, stores)
     });
     let open = !op.is(&OpKind::LocalBarrier(Scope::Block)) && !op.is(&OpKind::If);
-    let mut own = Summary { first: access.into_iter().collect(), last: access.into_iter().collect(), open };
+    let mut own =
+        Summary { first: access.into_iter().collect(), last: access.into_iter().collect(), open };
     for inner in &op.regions {
         let Summary { first, last, open } = region(kernel, inner)?;
         own.first.extend(first);

@@ -31,19 +31,28 @@ pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
 fn header(kernel: &BlockKernel) -> Check {
     let Settings { target, threads, loads, pdl, .. } = kernel.settings;
     let fits = threads.is_power_of_two() && (target.warp..=target.max_threads).contains(&threads);
-    require(fits && (1..=u32::MAX / 4).contains(&loads) && pdl <= target.pdl, "the target cannot have these settings")?;
+    require(
+        fits && (1..=u32::MAX / 4).contains(&loads) && pdl <= target.pdl,
+        "the target cannot have these settings",
+    )?;
     kernel.tiles.axes.iter().try_for_each(|(id, axis)| {
         let size = axis.size.ok_or("an axis has no size")?;
         let divides = |multiple: u32| multiple.is_power_of_two() && size % multiple == 0;
         let aligns = kernel.alignments[id].is_none_or(|multiple| divides(multiple) && !axis.pinned);
-        require(aligns, "an axis is aligned that is pinned, or to no power of two that divides its size")
+        require(
+            aligns,
+            "an axis is aligned that is pinned, or to no power of two that divides its size",
+        )
     })
 }
 
 fn tile(kernel: &BlockKernel, value: Value) -> Check {
     let (layout, shape) = (&kernel.layouts[value], &kernel.tiles.ty(value).shape);
     let lengths = shape.iter().map(|&extent| kernel.tiles.length(extent));
-    require(lengths.eq(layout.dims.iter().map(|dim| dim.length)), "a layout has other lengths than its tile")?;
+    require(
+        lengths.eq(layout.dims.iter().map(|dim| dim.length)),
+        "a layout has other lengths than its tile",
+    )?;
     well_formed(layout, kernel.settings.threads)
 }
 
@@ -54,7 +63,10 @@ fn well_formed(layout: &Layout, threads: u32) -> Check {
             Unit::Vector | Unit::Register => {}
             Unit::Thread(stride) => {
                 let are_bits = stride.is_power_of_two() && digit.radix.is_power_of_two();
-                require(are_bits && stride.saturating_mul(digit.radix) <= threads, "a digit is no field of a thread's number")?;
+                require(
+                    are_bits && stride.saturating_mul(digit.radix) <= threads,
+                    "a digit is no field of a thread's number",
+                )?;
                 require(used & digit.thread_bits() == 0, "a layout uses a thread's bit twice")?;
                 used |= digit.thread_bits();
             }
@@ -63,7 +75,10 @@ fn well_formed(layout: &Layout, threads: u32) -> Check {
     }
     require(layout.swizzle.is_none(), IN_SHARED_MEMORY)?;
     // A sum in order gathers a whole dimension in each thread.
-    require(layout.registers() <= (MAX_HELD * MAX_WORLD) as usize, "a thread holds too many elements")?;
+    require(
+        layout.registers() <= (MAX_HELD * MAX_WORLD) as usize,
+        "a thread holds too many elements",
+    )?;
     let covers = layout.dims.iter().all(|dim| dim.length <= dim.capacity());
     require(covers, "a layout leaves elements out")?;
     let are_units = layout.dims.iter().all(|dim| dim.length > 1 || dim.capacity() == 1);
@@ -82,14 +97,18 @@ fn operation(
     let wanted = demands.operands(kernel, op);
     let agree = op.operands.iter().map(of).eq(wanted.iter().map(|layout| &**layout));
     require(agree, "an operand has another layout than its operation needs")?;
-    let yields_results = op.regions.iter().all(|region| region.yields.iter().map(of).eq(op.results.iter().map(of)));
+    let yields_results =
+        op.regions.iter().all(|region| region.yields.iter().map(of).eq(op.results.iter().map(of)));
     require(yields_results, "a region yields other layouts than its results have")?;
     let follow = Demands::derived(kernel, op).iter().all(|(value, layout)| of(value) == layout);
     require(follow, "a result has another layout than its operation gives")?;
     if let BlockOpKind::ConvertLayout(Some(via)) = op.kind {
         let least = Conversion::between(of(&op.operands[0]), of(&op.results[0]))
             .and_then(|conversion| conversion.via(kernel.settings.target.warp));
-        require(least.is_some_and(|least| least <= via), "a conversion cannot go the way that it names")?;
+        require(
+            least.is_some_and(|least| least <= via),
+            "a conversion cannot go the way that it names",
+        )?;
     }
     if let BlockOpKind::ReduceLanes(_, dimension) = op.kind {
         let (tile, dimension) = (op.operands[0], dimension as usize);

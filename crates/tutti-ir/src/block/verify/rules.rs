@@ -33,7 +33,8 @@ impl Placed {
         verify(&kernel)?;
         each_op(&kernel.tiles.body, |op| {
             require(op.kind != BlockOpKind::ConvertLayout(None), "a conversion is undecided")?;
-            let is_whole = matches!(op.kind, BlockOpKind::Tile(OpKind::Reduce(..) | OpKind::Pick(_)));
+            let is_whole =
+                matches!(op.kind, BlockOpKind::Tile(OpKind::Reduce(..) | OpKind::Pick(_)));
             require(!is_whole, "a reduction or a pick is not in stages")?;
             let is_placed = |buffer| kernel.buffers[buffer].address.is_some();
             require(op.kind.buffer().is_none_or(is_placed), "a buffer has no address")

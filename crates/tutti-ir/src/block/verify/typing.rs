@@ -30,11 +30,13 @@ pub fn check(kernel: &BlockKernel, kind: &BlockOpKind, types: &Types) -> Check {
             return typing::check(&kernel.tiles, &OpKind::Reshape, types);
         }
         (
-            &(BlockOpKind::ReduceRegisters(op, dimension) | BlockOpKind::ReduceLanes(op, dimension)),
+            &(BlockOpKind::ReduceRegisters(op, dimension)
+            | BlockOpKind::ReduceLanes(op, dimension)),
             [tile],
             [partial],
         ) => {
-            let is_number = tile.dtype.is_integer() || matches!(tile.dtype, DType::F32 | DType::F64);
+            let is_number =
+                tile.dtype.is_integer() || matches!(tile.dtype, DType::F32 | DType::F64);
             let applies = op == Binary::Or
                 || (is_number && matches!(op, Binary::Add | Binary::Max | Binary::Min));
             applies && leaves(tile, dimension, partial)
