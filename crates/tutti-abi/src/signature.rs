@@ -188,21 +188,6 @@ impl Signature {
             * u64::from(tensor.dtype.bytes()))
     }
 
-    /// The tensor whose size is "the message size": the first that varies, and alike on all ranks.
-    pub fn message(&self) -> Option<&Tensor> {
-        self.tensors.iter().find(|tensor| {
-            let scalars: Vec<usize> = tensor.shape.iter().flat_map(Size::scalars).collect();
-            let agreed =
-                |&index: &usize| self.scalars.get(index).is_some_and(|scalar| scalar.agreed);
-            tensor.access != Access::Scratch && !scalars.is_empty() && scalars.iter().all(agreed)
-        })
-    }
-
-    /// The size of the [message](Signature::message), or zero if there is none.
-    pub fn message_bytes(&self, words: &[u64]) -> Result<u64, SignatureError> {
-        self.message().map_or(Ok(0), |message| self.bytes(message, words))
-    }
-
     /// The declared shape of `tensor`, as in `[M, H]`.
     pub fn show_shape(&self, tensor: &Tensor) -> String {
         let sizes: Vec<String> = tensor.shape.iter().map(|size| size.show(&self.scalars)).collect();

@@ -12,5 +12,6 @@ pub use bundle::{Bundle, MANIFEST};
 #[doc(hidden)]
 pub use files::read_whole;
 pub use files::{FormatError, digest, source_digest, write_atomically};
-pub use program::{Identity, Plan, Platform, Program, Settings, Step, Topology, Variant};
+pub use program::{Identity, Platform, Program, Settings, Variant};
 pub use table::{Entry, Point, Table};
+pub use tutti_plan::{Plan, Step, Topology};

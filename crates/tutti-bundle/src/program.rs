@@ -8,6 +8,7 @@ use tutti_abi::state::MAX_BLOCKS;
 use tutti_abi::{
     Access, ArgumentLayout, DType, ExchangeBuffers, MAX_WORLD, Resources, Signature, Size, Tensor,
 };
+use tutti_plan::{Plan, Topology};
 
 /// Values by name, each as it is written after `--set NAME=`.
 pub type Settings = BTreeMap<String, String>;
@@ -23,18 +24,6 @@ pub struct Identity {
     pub world: u32,
     pub target: String,
     pub strict: bool,
-}
-
-/// How ranks are placed. Timings under one placement say nothing about another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Topology {
-    /// Threads of the CPU.
-    Host,
-    /// Several ranks share a GPU.
-    Loopback,
-    /// Each rank has a GPU.
-    Separate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,37 +69,12 @@ pub struct Variant {
     pub tiles: Option<Vec<Size>>,
 }
 
-/// The launch for each message size.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    /// The GPU on which it was measured. Without one it is untuned, and serves any.
-    pub device: Option<String>,
-    /// The placement that it is for. Without one it serves any.
-    pub topology: Option<Topology>,
-    /// In rising order, the first from zero.
-    pub steps: Vec<Step>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub from_bytes: u64,
-    pub variant: usize,
-    /// The most blocks to launch.
-    pub blocks: u32,
-}
-
 impl Identity {
     /// Whether it was compiled with `name` set to `value`, under any spelling of a dtype.
     pub fn has(&self, name: &str, value: &str) -> bool {
         self.settings
             .get(name)
             .is_some_and(|compiled| *compiled == DType::respelt(value) || compiled == value)
-    }
-}
-
-impl Plan {
-    pub fn step(&self, bytes: u64) -> Option<Step> {
-        self.steps.iter().rfind(|step| step.from_bytes <= bytes).copied()
     }
 }
 

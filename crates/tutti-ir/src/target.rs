@@ -1,6 +1,7 @@
 //! Each target, described once by what it can do.
 
 use tutti_abi::DType;
+pub use tutti_plan::Hardware;
 
 /// The bytes of the widest access that one thread makes.
 pub const VECTOR_BYTES: u32 = 16;
@@ -13,18 +14,6 @@ pub enum Backend {
     Amdgpu { writes_back: bool },
     /// An x86-64 Linux process that runs each thread as a coroutine.
     Host,
-}
-
-/// The vendor's figures for the usual GPU of a target. Bandwidths are in GB/s.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Hardware {
-    pub multiprocessors: u32,
-    pub cache_bytes: f64,
-    pub memory_bandwidth: f64,
-    /// In one direction, over all links in a machine of eight.
-    pub link_bandwidth: f64,
-    /// Whether each peer has a link of its own, so that fewer ranks have less of that.
-    pub mesh: bool,
 }
 
 const fn hardware(

@@ -1,37 +1,10 @@
 //! What a variant moves and waits for, counted for the cost model.
 
-use tutti_abi::Size;
 use tutti_ir::{Kernel, Message, Op, OpKind, Region, Route, Value};
+pub use tutti_plan::Profile;
 
 use crate::protocols::wire;
 use crate::ranges::Sizes;
-
-/// What one block does in one pass over a region, with its tiles whole.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Profile {
-    /// To and from this rank's tensors.
-    pub tensor_bytes: f64,
-    /// To and from its own mailboxes.
-    pub mailbox_bytes: f64,
-    /// To and from other ranks.
-    pub link_bytes: f64,
-    /// How much of all three it stores.
-    pub stored_bytes: f64,
-    /// How much of the mailboxes the block goes through as it repeats the region.
-    pub footprint_bytes: f64,
-    /// The most that it has in flight at once.
-    pub flight_bytes: f64,
-    /// Trips to memory, one after another.
-    pub trips: f64,
-    /// One-way trips between ranks, one after another.
-    pub crossings: f64,
-    /// Those that one wave makes for the block.
-    pub fences: f64,
-    /// Those that every thread makes, but not in a launch's first pass.
-    pub thread_fences: f64,
-    /// The tile loops, each with the number of its tiles where that is known.
-    pub loops: Vec<(Option<Size>, Profile)>,
-}
 
 pub fn run(kernel: &Kernel) -> Profile {
     let mut profile = Profile::default();
@@ -92,7 +65,7 @@ impl Counter<'_> {
                     let bytes = self.bytes(&op.operands[1..]);
                     let stored = if op.results.is_empty() { bytes / world } else { 0.0 };
                     profile.link_bytes += share * bytes * (world - 1.0) / world;
-                    profile.mailbox_bytes += share * (bytes / world + stored);
+                    profile.exchange_bytes += share * (bytes / world + stored);
                     profile.stored_bytes += share * stored;
                     profile.footprint_bytes += share * stored;
                     profile.crossings += 2.0;
@@ -118,7 +91,7 @@ impl Counter<'_> {
                 }
             }
         }
-        profile.flight_bytes = profile.flight_bytes.max(loaded);
+        profile.batch_bytes = profile.batch_bytes.max(loaded);
         profile.trips += f64::from(u8::from(loaded > 0.0 && !pulled));
         profile.crossings += if pulled { 2.0 } else { 0.0 };
     }
@@ -136,14 +109,15 @@ impl Counter<'_> {
             profile.stored_bytes += if sends { share * all } else { 0.0 };
         } else {
             let held = if sends && mail.route != Route::Each { each } else { all };
-            profile.mailbox_bytes += share * held * if wire.eraser().is_some() { 2.0 } else { 1.0 };
+            profile.exchange_bytes +=
+                share * held * if wire.eraser().is_some() { 2.0 } else { 1.0 };
             profile.stored_bytes +=
                 if sends || wire.eraser().is_some() { share * held } else { 0.0 };
             profile.footprint_bytes += share * held * f64::from(mail.slots);
         }
         if !sends {
             profile.crossings += if wire.is_pulled() { 2.0 } else { 1.0 };
-            profile.flight_bytes = profile.flight_bytes.max(all);
+            profile.batch_bytes = profile.batch_bytes.max(all);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tutti_abi::SignatureError;
 use tutti_abi::state::FaultKind;
+use tutti_plan::OverLimit;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -55,6 +56,12 @@ impl Error {
             "another rank's memory did not arrive; this process may be out of file descriptors"
                 .into(),
         )
+    }
+}
+
+impl From<OverLimit> for Error {
+    fn from(OverLimit { needed, limit }: OverLimit) -> Self {
+        Self::Scratch { needed, limit }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use tutti_bundle::{Plan, Program, Settings};
+use tutti_bundle::{Plan, Program, Settings, Step};
+use tutti_plan::{DispatchKey, GridLimit, most_tiles, planned_blocks};
 
 use crate::Error;
 use crate::device::Resource;
@@ -22,8 +23,7 @@ pub(crate) struct Loaded {
     pub group: u64,
     pub tag: u64,
     pub program: Program,
-    /// The position of the message among the tensors.
-    pub message: Option<usize>,
+    pub key: DispatchKey,
     /// The variants that the plan uses, by their number.
     pub variants: BTreeMap<usize, Functions>,
 }
@@ -31,10 +31,7 @@ pub(crate) struct Loaded {
 pub(crate) struct Functions {
     /// For each of this process's ranks.
     pub functions: Vec<Arc<Resource>>,
-    /// The most blocks that each rank may launch, so that all are resident and have mailboxes.
-    pub most_blocks: u32,
-    /// Whether there is room for two launches at once.
-    pub overlap: bool,
+    pub limit: GridLimit,
 }
 
 /// How a call is launched.
@@ -74,24 +71,16 @@ impl Kernel {
 
     /// The most blocks that any call of variant `number` launches.
     pub(crate) fn most_blocks(&self, number: usize) -> u32 {
-        let planned =
-            self.plan.steps.iter().filter(|step| step.variant == number).map(|step| step.blocks);
-        planned.max().unwrap_or(1).min(self.loaded.variants[&number].most_blocks)
+        self.loaded.variants[&number].limit.largest_grid(planned_blocks(&self.plan, number))
     }
 
     /// The variant and the blocks for these scalars. They depend only on those that ranks agree on.
     pub(crate) fn select(&self, scalars: &[u64]) -> Result<(usize, u32), Error> {
         let Program { signature, variants, .. } = self.program();
-        let message =
-            self.loaded.message.map(|index| signature.bytes(&signature.tensors[index], scalars));
-        let step = self.plan.step(message.unwrap_or(Ok(0))?).expect("a valid plan starts at zero");
-        let count = |tiles| signature.evaluate(tiles, scalars).unwrap_or(i64::MAX);
-        let tiles = variants[step.variant]
-            .tiles
-            .as_ref()
-            .map_or(i64::MAX, |loops| loops.iter().map(count).max().unwrap_or(1));
-        let most = step.blocks.min(self.loaded.variants[&step.variant].most_blocks);
-        Ok((step.variant, tiles.clamp(1, most.into()) as u32))
+        let step = self.loaded.key.select(&self.plan, signature, scalars)?;
+        let Step { variant, blocks, .. } = step.expect("a valid plan starts at zero");
+        let tiles = most_tiles(variants[variant].tiles.as_deref(), signature, scalars);
+        Ok((variant, self.loaded.variants[&variant].limit.grid(blocks, tiles)))
     }
 
     /// The launch for these scalars.

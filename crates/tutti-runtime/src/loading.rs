@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use tutti_bundle::{Plan, Program, Variant, digest};
+use tutti_plan::{Claim, DispatchKey, GridLimit, Occupancy, ScratchLimit, planned_blocks};
 
 use crate::Kernel;
 use crate::device::{Parcel, Resource};
@@ -33,11 +34,9 @@ impl Group {
             tags.push(names);
             tags.len() - 1
         });
-        let signature = &program.signature;
-        let message =
-            signature.tensors.iter().position(|tensor| Some(tensor) == signature.message());
+        let key = DispatchKey::of(&program.signature);
         let loaded =
-            Loaded { group: self.id, tag: tag as u64, program: program.clone(), message, variants };
+            Loaded { group: self.id, tag: tag as u64, program: program.clone(), key, variants };
         Ok(Kernel {
             loaded: Arc::new(loaded),
             plan,
@@ -82,7 +81,8 @@ impl Group {
     }
 
     fn load_variant(&self, variant: &Variant) -> Result<Functions, Error> {
-        let (mut functions, mut resident): (Vec<Arc<Resource>>, _) = (vec![], u32::MAX);
+        let grids = self.sharing.saturating_mul(self.options.side_by_side);
+        let (mut functions, mut occupancies): (Vec<Arc<Resource>>, _) = (vec![], vec![]);
         for device in &self.devices {
             let beside = self
                 .devices
@@ -93,29 +93,19 @@ impl Group {
                 Some((_, function)) => function.clone(),
                 None => {
                     let function = device.load(&variant.code)?;
-                    let each = device.occupancy(&function, variant.threads)?;
-                    resident = resident.min(
-                        device.unit().multiprocessors * each
-                            / self.sharing
-                            / self.options.side_by_side,
-                    );
+                    let blocks_each = device.occupancy(&function, variant.threads)?;
+                    let multiprocessors = device.unit().multiprocessors;
+                    occupancies.push(Occupancy { multiprocessors, blocks_each, grids });
                     Arc::new(function)
                 }
             };
             functions.push(function);
         }
-        if resident == 0 {
-            return Err(Error::NotResident {
-                ranks: self.sharing.saturating_mul(self.options.side_by_side),
-                threads: variant.threads,
-            });
-        }
-        let overlap = variant.overlap && resident >= 2;
-        Ok(Functions {
-            functions,
-            most_blocks: if overlap { resident / 2 } else { resident },
-            overlap,
-        })
+        let least = occupancies.into_iter().min_by_key(|own| own.multiprocessors * own.blocks_each);
+        let limit = least
+            .and_then(|occupancy| GridLimit::resident(occupancy, variant.overlap))
+            .ok_or(Error::NotResident { ranks: grids, threads: variant.threads })?;
+        Ok(Functions { functions, limit })
     }
 
     /// Checks that every process has loaded the same, and takes the grids that all have room for.
@@ -135,44 +125,26 @@ impl Group {
         let task =
             format!("load {}, {tuning}, with code and plan {}", program.identity, &code[..12]);
         let bytes =
-            variants.values().flat_map(|functions| functions.most_blocks.to_le_bytes()).collect();
+            variants.values().flat_map(|functions| functions.limit.blocks.to_le_bytes()).collect();
         for theirs in self.trade(&task, own.map(|()| Parcel { bytes, file: None }))? {
             for (functions, most) in variants.values_mut().zip(theirs.bytes.as_chunks().0) {
-                functions.most_blocks = functions.most_blocks.min(u32::from_le_bytes(*most));
+                functions.limit.blocks = functions.limit.blocks.min(u32::from_le_bytes(*most));
             }
         }
         Ok(())
     }
 
-    /// Limits the variants' grids so that their mailboxes together fit the scratch limit. Those
-    /// that want least go first, and each may take an equal share of what is left.
+    /// Limits the variants' grids so that their exchange buffers together fit the scratch limit.
     fn share_scratch(
         &self,
         program: &Program,
         plan: &Plan,
         variants: &mut BTreeMap<usize, Functions>,
     ) -> Result<(), Error> {
-        let want = |(&number, functions): (&usize, &Functions)| {
-            let planned = plan
-                .steps
-                .iter()
-                .filter(|step| step.variant == number)
-                .map(|step| step.blocks)
-                .max()?;
-            let row = program.variants[number].mailboxes?.block_bytes;
-            Some((row * u64::from(planned.min(functions.most_blocks)), row, number))
-        };
-        let (mut wants, limit): (Vec<_>, _) =
-            (variants.iter().filter_map(want).collect(), self.options.scratch_bytes);
-        wants.sort_unstable();
-        let needed = wants.iter().map(|&(_, row, _)| row).sum();
-        let mut spare = limit.checked_sub(needed).ok_or(Error::Scratch { needed, limit })?;
-        for (served, &(_, row, number)) in wants.iter().enumerate() {
-            let Some(functions) = variants.get_mut(&number) else { continue };
-            let more = (spare / (wants.len() - served) as u64 / row)
-                .min(u64::from(functions.most_blocks) - 1);
-            (functions.most_blocks, spare) = (1 + more as u32, spare - more * row);
-        }
-        Ok(())
+        let claims = variants.iter_mut().filter_map(|(&number, Functions { limit, .. })| {
+            let block_bytes = program.variants[number].mailboxes?.block_bytes;
+            Some(Claim { block_bytes, planned: planned_blocks(plan, number), limit })
+        });
+        Ok(ScratchLimit(self.options.scratch_bytes).share(&mut claims.collect::<Vec<_>>())?)
     }
 }

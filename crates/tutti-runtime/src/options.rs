@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tutti_abi::MAX_WORLD;
+use tutti_plan::ScratchLimit;
 
 use crate::device::{Devices, Placement};
 use crate::{Error, cpu, cuda};
@@ -59,7 +60,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             deadline: Duration::from_secs(10),
-            scratch_bytes: 64 << 20,
+            scratch_bytes: ScratchLimit::DEFAULT.0,
             side_by_side: 1,
             tracks_calls: false,
             debug: false,

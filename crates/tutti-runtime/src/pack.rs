@@ -222,7 +222,7 @@ impl Group {
             threads,
             wave,
             shared_bytes,
-            overlap: functions.overlap,
+            overlap: functions.limit.pdl,
         })
     }
 

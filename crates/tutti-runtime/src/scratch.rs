@@ -5,6 +5,7 @@ use std::sync::MutexGuard;
 
 use tutti_abi::Signature;
 use tutti_bundle::Variant;
+use tutti_plan::ScratchLimit;
 
 use crate::device::Memory;
 use crate::group::lock;
@@ -82,11 +83,11 @@ impl Group {
         variant: &Variant,
         scalars: &[u64],
     ) -> Result<(), Error> {
-        let (mut needed, limit) = (0u64, self.options.scratch_bytes);
+        let mut needed = 0u64;
         for tensor in &variant.scratch {
             needed = needed.saturating_add(signature.bytes(tensor, scalars)?);
         }
-        if needed > limit { Err(Error::Scratch { needed, limit }) } else { Ok(()) }
+        Ok(ScratchLimit(self.options.scratch_bytes).take(needed).map(drop)?)
     }
 
     pub(crate) fn scratch(
@@ -96,10 +97,9 @@ impl Group {
         bytes: u64,
         lifetime: Lifetime,
     ) -> Result<Buffer, Error> {
-        // What cannot be given back grows by doubling, so that all its earlier sizes add up to less.
         let room = match lifetime {
             Lifetime::Launch => bytes,
-            Lifetime::Kernel => bytes.next_power_of_two().min(self.options.scratch_bytes),
+            Lifetime::Kernel => ScratchLimit(self.options.scratch_bytes).doubled(bytes),
         };
         self.scratch_of(kernel).get(key, bytes, lifetime, || self.allocate(room, 0))
     }

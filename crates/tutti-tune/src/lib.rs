@@ -3,7 +3,6 @@
 
 mod cache;
 mod jointly;
-mod model;
 mod moves;
 mod pool;
 mod search;
@@ -12,11 +11,11 @@ mod timing;
 mod workload;
 
 pub use cache::Cache;
-pub use model::Model;
 pub use pool::{Candidate, Space};
 pub use search::{Event, Search};
-pub use sizes::{Scalars, calls_for, open_dimensions, scalars_for};
+pub use sizes::calls_for;
 pub use timing::microseconds;
+pub use tutti_plan::Scalars;
 pub use workload::{Ground, Workload};
 
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +34,15 @@ pub enum TuneError {
     NoCandidate(String),
     #[error(transparent)]
     Format(#[from] tutti_bundle::FormatError),
+}
+
+impl From<tutti_plan::KeyError> for TuneError {
+    fn from(error: tutti_plan::KeyError) -> Self {
+        match error {
+            tutti_plan::KeyError::Signature(error) => error.into(),
+            tutti_plan::KeyError::Ambiguous { .. } => Self::Sizes(error.to_string()),
+        }
+    }
 }
 
 /// Choices as `--set` takes them.

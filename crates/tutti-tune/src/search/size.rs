@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use tutti_bundle::{Point, Settings};
+use tutti_plan::DispatchKey;
 
 use crate::moves::family;
 use crate::pool::Space;
@@ -47,7 +48,7 @@ impl Size {
     pub fn new(space: &dyn Space, scalars: &Scalars, earlier: &[Point]) -> Result<Self, TuneError> {
         let (signature, variants) = (space.signature(), space.variants());
         let words = signature.words(scalars)?;
-        let bytes = signature.message_bytes(&words)?;
+        let bytes = DispatchKey::of(signature).bytes(signature, &words)?;
         let estimates: Vec<f64> =
             (0..variants.len()).map(|variant| space.estimate(variant, &words)).collect();
         let mut by_estimate: Vec<usize> = (0..variants.len()).collect();

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::json;
+use tutti_plan::DispatchKey;
 use tutti_tune::{Ground, Workload, microseconds, show_choices};
 
 use super::options::{GroupOptions, KernelOptions};
@@ -66,8 +67,10 @@ impl Bench {
                 subject.check(&mut workload, &kernel, &output)?
             };
             let time = microseconds(&mut group, &kernel, ground.call(index))?;
-            let (bytes, choices) =
-                (signature.message_bytes(&words)?, kernel.dispatch(&words)?.choices);
+            let (bytes, choices) = (
+                DispatchKey::of(signature).bytes(signature, &words)?,
+                kernel.dispatch(&words)?.choices,
+            );
             if !self.json {
                 say(format!(
                     "{:>10} {time:>10.2} {:>10.2}  {}",

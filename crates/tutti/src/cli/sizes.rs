@@ -1,7 +1,8 @@
 //! The calls that `tune` and `bench` time.
 
 use clap::Args;
-use tutti_abi::{Number, Signature};
+use tutti_abi::Signature;
+use tutti_plan::{DispatchKey, with_dimension};
 use tutti_tune::{Scalars, TuneError, calls_for};
 
 use super::options::assignment;
@@ -50,7 +51,7 @@ impl SizeOptions {
                 .map_err(TuneError::Sizes)?;
             return calls_for(signature, given, &sizes.0);
         };
-        let open = tutti_tune::open_dimensions(signature, given);
+        let open = DispatchKey::of(signature).open_dimensions(signature, given);
         if !open.contains(&name.as_str()) {
             let rule =
                 "a range needs a dimension of the message that is neither set nor compiled in";
@@ -59,9 +60,6 @@ impl SizeOptions {
                 open.join(", ")
             )));
         }
-        let with = |&value: &u64| {
-            given.clone().into_iter().chain([(name.clone(), Number::Int(value.into()))]).collect()
-        };
-        Ok(values.0.iter().map(with).collect())
+        Ok(values.0.iter().map(|&length| with_dimension(given, name, length)).collect())
     }
 }

@@ -1,18 +1,12 @@
 //! The plans of a program: measured ones from a table, and untuned ones from the cost model.
 
 use rayon::prelude::*;
-use tutti_abi::Number;
 use tutti_bundle::{Entry, Plan, Platform, Program, Settings, Step, Table, Topology};
 use tutti_ir::{Backend, Config, Shapes};
-use tutti_tune::{Model, Scalars, open_dimensions, scalars_for};
+use tutti_plan::{Cost, Model, ScratchLimit, choose_by_size};
 
 use super::Compiler;
 use crate::Error;
-
-/// The length that the model assumes for a message's inner dimensions, when a call gives them.
-const TYPICAL_LENGTH: i128 = 4096;
-/// An untuned plan keeps a variant until the model has one that is this many times faster.
-const WORTH_A_VARIANT: f64 = 1.15;
 
 /// Modelling a kernel of more values takes longer than finding out whether it is beyond a limit.
 const LONG_KERNEL: usize = 2000;
@@ -28,7 +22,27 @@ fn measured(entry: Entry) -> (Plan, Ranges) {
 
 impl Compiler {
     pub(super) fn model(&self, topology: Topology) -> Model {
-        Model { target: self.target, topology, world: self.identity.world }
+        Model {
+            hardware: self.target.hardware,
+            warp: self.target.warp,
+            block_registers: self.target.block_registers,
+            topology,
+            world: self.identity.world,
+            side_by_side: 1,
+            scratch: ScratchLimit::NONE,
+        }
+    }
+
+    pub(super) fn cost(&self, reading: usize, config: &Config) -> Cost {
+        Cost {
+            profile: tutti_lower::profile(&self.readings[reading].kernel, config),
+            threads: config.threads,
+            thread_registers: self.target.registers(config.threads),
+            blocks: config.blocks,
+            loads: config.loads,
+            pdl: config.pdl,
+            split: config.split == Some(true),
+        }
     }
 
     /// What the model picks among: the static default under each algorithm and protocol, with and
@@ -69,52 +83,13 @@ impl Compiler {
             if self.readings[0].kernel.types.len() > LONG_KERNEL {
                 self.lower_resolved(0, &candidates[0])?;
             }
-            let profiles: Vec<_> = candidates
-                .par_iter()
-                .map(|config| tutti_lower::profile(&self.readings[0].kernel, config))
-                .collect();
-            let inner = open_dimensions(signature, &Scalars::new()).into_iter().skip(1);
-            let given: Scalars =
-                inner.map(|name| (name.into(), Number::Int(TYPICAL_LENGTH))).collect();
-            picks.clear();
-            for bytes in (12..=28).map(|bits| 1u64 << bits) {
-                let words = self.typical_words(&given, bytes);
-                let time = |index: usize| {
-                    model.microseconds(&profiles[index], &candidates[index], signature, &words)
-                };
-                let best =
-                    (0..candidates.len()).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(0);
-                match picks.last() {
-                    None => picks.push((0, best)),
-                    Some(&(_, current)) if time(current) > WORTH_A_VARIANT * time(best) => {
-                        picks.push((bytes / 4 * 3, best))
-                    }
-                    _ => {}
-                }
-            }
+            let costs: Vec<_> = candidates.par_iter().map(|config| self.cost(0, config)).collect();
+            picks = choose_by_size(&model, signature, &costs);
         }
         picks
             .into_par_iter()
             .map(|(from, index)| Ok((from, self.fitted(candidates[index].choices())?)))
             .collect()
-    }
-
-    /// The launch words of a call of `bytes`, with every scalar that is still open at the typical length.
-    fn typical_words(&self, given: &Scalars, bytes: u64) -> Vec<u64> {
-        let (mut scalars, signature) = (given.clone(), &self.signature);
-        let open = open_dimensions(signature, given);
-        for scalar in signature
-            .scalars
-            .iter()
-            .filter(|scalar| scalar.bind(None).is_err() && !open.contains(&&*scalar.name))
-        {
-            scalars.insert(
-                scalar.name.clone(),
-                Number::Int(if scalar.is_dimension() { TYPICAL_LENGTH } else { 1 }),
-            );
-        }
-        let scalars = scalars_for(signature, &scalars, bytes).unwrap_or(scalars);
-        signature.words(&scalars).unwrap_or_default()
     }
 
     /// A program for any machine: with untuned plans, and one for each entry of `table` that applies.

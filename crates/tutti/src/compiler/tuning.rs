@@ -7,9 +7,9 @@ use tutti_abi::Signature;
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_bundle::{Entry, Settings};
 use tutti_ir::Config;
-use tutti_lower::Profile;
+use tutti_plan::{Cost, Model, ScratchLimit};
 use tutti_runtime::Group;
-use tutti_tune::{Cache, Candidate, Event, Model, Scalars, Search, Space, TuneError};
+use tutti_tune::{Cache, Candidate, Event, Scalars, Search, Space, TuneError};
 
 use super::Compiler;
 use crate::{Error, VERSION};
@@ -38,7 +38,7 @@ struct Variants<'a> {
     model: Model,
     choices: Vec<Settings>,
     /// With `blocks` at the most that the search allows.
-    profiles: Vec<(Config, Profile)>,
+    costs: Vec<Cost>,
 }
 
 impl Space for Variants<'_> {
@@ -51,8 +51,7 @@ impl Space for Variants<'_> {
     }
 
     fn estimate(&self, variant: usize, scalars: &[u64]) -> f64 {
-        let (config, profile) = &self.profiles[variant];
-        self.model.microseconds(profile, config, self.signature(), scalars)
+        self.model.microseconds(&self.costs[variant], self.signature(), scalars)
     }
 
     fn compile(&self, variant: usize) -> Result<Candidate, String> {
@@ -137,20 +136,17 @@ impl Compiler {
         self.check_choices(&Settings::new())
             .or_else(|error| if error.kind() == "limit" { Ok(()) } else { Err(error) })?;
         let choices = self.space()?;
-        let profile = |choices: &Settings| {
+        let cost = |choices: &Settings| {
             let (reading, config) = self.resolve(choices)?;
-            Ok((
-                Config { blocks: most_blocks, ..config },
-                tutti_lower::profile(&self.readings[reading].kernel, &config),
-            ))
+            Ok(Cost { blocks: most_blocks, ..self.cost(reading, &config) })
         };
-        let profiles = choices.par_iter().map(profile).collect::<Result<_, Error>>()?;
-        let space = Variants {
-            compiler: self,
-            model: self.model(group.platform().topology),
-            choices,
-            profiles,
+        let costs = choices.par_iter().map(cost).collect::<Result<_, Error>>()?;
+        let model = Model {
+            side_by_side: group.options().side_by_side,
+            scratch: ScratchLimit(group.options().scratch_bytes),
+            ..self.model(group.platform().topology)
         };
+        let space = Variants { compiler: self, model, choices, costs };
         let search = Search {
             calls: terms.calls.clone(),
             budget: terms.budget,

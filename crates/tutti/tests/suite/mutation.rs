@@ -265,7 +265,8 @@ fn bundles() {
             let Ok(words) = signature.bind(|_| Some(tutti_abi::Number::Int(value.into()))) else {
                 continue;
             };
-            let bytes = signature.message_bytes(&words).unwrap_or(0);
+            let bytes =
+                tutti_plan::DispatchKey::of(signature).bytes(signature, &words).unwrap_or(0);
             for plan in &program.plans {
                 let variant = &program.variants[plan.step(bytes).unwrap().variant];
                 program

@@ -1,0 +1,13 @@
+//! What the cost model knows of a GPU.
+
+/// The vendor's figures for the usual GPU of a target. Bandwidths are in GB/s.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Hardware {
+    pub multiprocessors: u32,
+    pub cache_bytes: f64,
+    pub memory_bandwidth: f64,
+    /// In one direction, over all links in a machine of eight.
+    pub link_bandwidth: f64,
+    /// Whether each peer has a link of its own, so that fewer ranks have less of that.
+    pub mesh: bool,
+}

@@ -1,0 +1,75 @@
+//! What the tests plan for.
+
+use tutti_abi::{Access, DType, Scalar, ScalarRole, Signature, Size, Tensor};
+
+use crate::{Cost, Hardware, Model, Plan, Profile, ScratchLimit, Step, Topology};
+
+/// `(fixed: [8], own: [K], x: [M, H])` in f32, where ranks need not agree on `K`. Its scalars are `M`, `H` and `K`.
+pub fn rows() -> Signature {
+    let scalar = |(name, agreed): (&str, _)| Scalar {
+        name: name.into(),
+        dtype: DType::I64,
+        role: ScalarRole::Dimension,
+        agreed,
+    };
+    let tensor = |(name, shape): (&str, _)| Tensor {
+        name: name.into(),
+        access: Access::In,
+        dtype: DType::F32,
+        shape,
+    };
+    let [m, h, k] = [0, 1, 2].map(Size::Scalar);
+    let tensors = [("fixed", vec![Size::Const(8)]), ("own", vec![k]), ("x", vec![m, h])];
+    Signature {
+        scalars: [("M", true), ("H", true), ("K", false)].map(scalar).into(),
+        tensors: tensors.map(tensor).into(),
+        assertions: vec![],
+    }
+}
+
+/// Each step is its size, its variant and its blocks.
+pub fn plan(steps: &[(u64, usize, u32)]) -> Plan {
+    let step = |&(from_bytes, variant, blocks)| Step { from_bytes, variant, blocks };
+    Plan { steps: steps.iter().map(step).collect(), ..Plan::default() }
+}
+
+/// Eight separate GPUs, about as large as an H100.
+pub fn model() -> Model {
+    let hardware = Hardware {
+        multiprocessors: 128,
+        cache_bytes: 5e7,
+        memory_bandwidth: 3000.0,
+        link_bandwidth: 450.0,
+        mesh: false,
+    };
+    Model {
+        hardware,
+        warp: 32,
+        block_registers: 65536,
+        topology: Topology::Separate,
+        world: 8,
+        side_by_side: 1,
+        scratch: ScratchLimit::NONE,
+    }
+}
+
+/// A loop over the rows of [`rows`], which sends each so many times and crosses so many links in turn.
+pub fn exchange(copies: f64, crossings: f64) -> Cost {
+    let row = 16384.0;
+    let body = Profile {
+        tensor_bytes: row,
+        link_bytes: copies * row,
+        footprint_bytes: copies * row,
+        crossings,
+        ..Profile::default()
+    };
+    Cost {
+        profile: Profile { loops: vec![(Some(Size::Scalar(0)), body)], ..Profile::default() },
+        threads: 256,
+        thread_registers: 255,
+        blocks: 1024,
+        loads: 32,
+        pdl: false,
+        split: false,
+    }
+}
