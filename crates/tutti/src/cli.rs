@@ -1,4 +1,4 @@
-//! The `tutti` command. Results go to standard output, and everything else to standard error.
+//! The `tutti` command.
 
 mod bench;
 mod check;
@@ -6,6 +6,7 @@ mod compile;
 mod files;
 mod inspect;
 mod options;
+mod output;
 mod plot;
 mod run;
 mod sizes;
@@ -17,13 +18,11 @@ pub mod units;
 mod warnings;
 
 use std::ffi::OsString;
-use std::fmt::Display;
-use std::io::{self, Write};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::Error;
+use self::output::{note, say};
 
 /// A compiler for collective GPU kernels.
 #[derive(Parser)]
@@ -117,20 +116,5 @@ pub unsafe fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             note(&error);
             if error.kind() == "usage" { 2 } else { 1 }
         }
-    }
-}
-
-/// Writes a line to standard error.
-fn note(line: impl Display) {
-    drop(writeln!(io::stderr(), "{line}"));
-}
-
-/// Writes a line to standard output. A reader that has seen enough is no error.
-fn say(line: impl Display) -> Result<(), Error> {
-    match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new("file", format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
     }
 }

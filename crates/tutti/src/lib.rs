@@ -6,14 +6,9 @@
 #[doc(hidden)]
 pub mod cli;
 mod compiler;
-mod error;
-mod kernel;
-mod threads;
 
-pub use compiler::{Compiler, Listener, Request, Terms};
-pub use error::Error;
-pub use kernel::Kernel;
-pub use threads::on_deep_stacks;
+pub use compiler::Compiler;
+pub use tutti_driver::{Error, Kernel, Request, VERSION, on_deep_stacks};
+#[doc(hidden)]
+pub use tutti_tune::{Listener, Terms};
 pub use {tutti_bundle as bundle, tutti_runtime as runtime};
-
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");

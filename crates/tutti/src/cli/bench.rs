@@ -8,7 +8,7 @@ use tutti_plan::DispatchKey;
 use tutti_tune::{Ground, Workload, microseconds, show_choices};
 
 use super::options::{GroupOptions, KernelOptions};
-use super::say;
+use super::output::say;
 use super::sizes::SizeOptions;
 use super::subject::{Subject, Wanted};
 use super::units::show_size;

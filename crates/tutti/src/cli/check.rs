@@ -6,14 +6,15 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use tutti_bundle::Settings;
+use tutti_driver::{Builder, record, survey};
 use tutti_sim::check::Event;
 use tutti_tune::show_choices;
 
 use super::files::keep_apart;
 use super::options::{KernelOptions, world_parser};
+use super::output::say;
+use super::trace;
 use super::warnings::Warnings;
-use super::{say, trace};
-use crate::error::record;
 use crate::{Compiler, Error, Kernel};
 
 /// Every target has the same sync IR, until the last pass that the checker does not see.
@@ -46,7 +47,7 @@ impl Check {
     pub fn execute(self) -> Result<(), Error> {
         keep_apart(&[self.kernel.file()], &[("--trace", self.trace.as_deref())])?;
         let outcome = self.check();
-        let timeline = outcome.as_ref().unwrap_or_else(|error| &error.timeline);
+        let timeline = outcome.as_deref().unwrap_or_else(Error::timeline);
         if let Some(path) = self.trace.as_ref().filter(|_| outcome.is_ok() || !timeline.is_empty())
         {
             trace::write(path, timeline)?;
@@ -67,7 +68,8 @@ impl Check {
             (Warnings::default(), BTreeSet::new(), None);
         for &world in &self.world {
             let compiler = self.compiler(&kernel, world, &settings)?;
-            let survey = compiler.survey(self.trace.is_some());
+            let Builder { instance, checker, .. } = compiler.builder();
+            let survey = survey(instance, checker, self.trace.is_some());
             match self.message_format {
                 Format::Human => warnings.show(&compiler),
                 Format::Json => (warnings.fresh(&compiler).iter())

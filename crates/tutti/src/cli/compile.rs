@@ -6,11 +6,12 @@ use clap::{ArgGroup, Args, ValueEnum};
 use rayon::prelude::*;
 use tutti_bundle::{Bundle, Settings, Table, Topology};
 use tutti_codegen::Stage;
+use tutti_driver::TableView;
 
 use super::files::keep_apart;
 use super::options::{KernelOptions, read_table, warn_if_untuned, world_parser};
+use super::output::{note, say};
 use super::warnings::Warnings;
-use super::{note, say};
 use crate::{Compiler, Error, VERSION};
 
 const MAX_PROGRAMS: usize = 4096;
@@ -126,24 +127,28 @@ impl Compile {
 
 /// Prints the variants that `table` chooses, or else the untuned ones.
 fn print(compiler: &Compiler, table: &Table, emit: Emit) -> Result<(), Error> {
-    let mut wanted: Vec<Settings> =
-        compiler.entries(table).flat_map(|entry| entry.points).map(|point| point.choices).collect();
+    let builder = compiler.builder();
+    let mut wanted: Vec<Settings> = TableView::new(&builder.instance, table)
+        .entries()
+        .flat_map(|entry| entry.points)
+        .map(|point| point.choices)
+        .collect();
     wanted.iter_mut().for_each(|choices| drop(choices.remove("blocks")));
     wanted.sort();
     wanted.dedup();
     if wanted.is_empty() {
-        wanted
-            .extend(compiler.untuned(Topology::Separate)?.into_iter().map(|(_, choices)| choices));
+        wanted.extend(builder.untuned(Topology::Separate)?.into_iter().map(|(_, choices)| choices));
     }
     for choices in &wanted {
-        let lowered = compiler.lower(choices)?;
-        compiler.check_choices(choices)?;
+        let configured = builder.instance.configure(choices)?;
+        let lowered = configured.lower()?;
+        builder.checker.check(&[configured])?;
         let generate = |stage| {
             let code = tutti_codegen::generate(&lowered.program, stage);
             code.map(|code| String::from_utf8_lossy(&code).into_owned())
         };
         let text = match emit {
-            Emit::Tile => compiler.meaning(choices)?.to_string(),
+            Emit::Tile => configured.meaning()?.to_string(),
             Emit::Ir => lowered.kernel.to_string(),
             Emit::Mlir => generate(Stage::Mlir)?,
             Emit::Llvm => generate(Stage::Llvm)?,

@@ -7,7 +7,7 @@ use tutti_abi::{ArgumentLayout, Assertion, ENTRY, Resources};
 use tutti_bundle::{Bundle, Platform, Program, Table, Variant};
 use tutti_tune::show_choices;
 
-use super::say;
+use super::output::say;
 use super::units::show_size;
 use crate::Error;
 

@@ -10,7 +10,8 @@ use tutti_bundle::{Settings, Table};
 use tutti_runtime::{DeviceKind, Group, Options};
 
 use super::files::Named;
-use super::{note, units};
+use super::output::note;
+use super::units;
 use crate::{Compiler, Error, Kernel, Request};
 
 pub fn world_parser() -> RangedI64ValueParser<u32> {

@@ -9,10 +9,10 @@ use tutti_tune::{Workload, show_choices};
 
 use super::files::keep_apart;
 use super::options::{GroupOptions, KernelOptions, dimension};
+use super::output::{note, say};
 use super::subject::{Subject, Wanted};
 use super::tensors::{self, Input};
-use super::{note, say};
-use crate::Error;
+use crate::{Compiler, Error};
 
 /// The grids that `--configs` draws from, beside the default.
 const GRIDS: [u32; 5] = [1, 2, 3, 5, 8];
@@ -135,11 +135,13 @@ impl Run {
         subject: &Subject,
         workload: &mut Workload,
     ) -> Result<(), Error> {
-        let compiler = subject
+        let builder = subject
             .compiler
             .as_ref()
+            .map(Compiler::builder)
             .ok_or_else(|| Error::input("`--configs` needs the kernel's source"))?;
-        let (mut space, mut random) = (compiler.space()?, fastrand::Rng::with_seed(self.seed));
+        let (mut space, mut random) =
+            (builder.instance.space()?, fastrand::Rng::with_seed(self.seed));
         random.shuffle(&mut space);
         for mut choices in space.into_iter().cycle().take(self.configs) {
             choices.extend(
@@ -147,8 +149,8 @@ impl Run {
                     .get(random.usize(..=GRIDS.len()))
                     .map(|blocks| ("blocks".into(), blocks.to_string())),
             );
-            match compiler
-                .compile_with(&choices)
+            match builder
+                .with_choices(&choices)
                 .inspect(|_| subject.warn())
                 .and_then(|program| self.run_once(group, subject, &program, workload))
             {

@@ -4,16 +4,16 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use tutti_abi::Signature;
-use tutti_bundle::{Bundle, MANIFEST, Plan, Program, Settings};
+use tutti_bundle::{Bundle, MANIFEST, Plan, Program, Settings, Variant};
+use tutti_driver::{Builder, number};
 use tutti_runtime::Group;
 use tutti_sim::Data;
 use tutti_tune::{Scalars, TuneError, Workload};
 
-use super::note;
 use super::options::{KernelOptions, read_table, warn_if_untuned};
+use super::output::note;
 use super::tensors::Input;
 use super::warnings::Warnings;
-use crate::compiler::number;
 use crate::{Compiler, Error, Kernel, Request};
 
 pub struct Subject {
@@ -159,7 +159,8 @@ impl Subject {
         output: &Data,
     ) -> Result<bool, Error> {
         let Some(compiler) = &self.compiler else { return Ok(false) };
-        let meaning = compiler.meaning(&kernel.dispatch(&workload.input.scalars)?.choices)?;
+        let choices = kernel.dispatch(&workload.input.scalars)?.choices;
+        let meaning = compiler.builder().instance.configure(&choices)?.meaning()?;
         workload.check(kernel, &meaning, output).map(|()| true).map_err(|error| self.error(error))
     }
 }
@@ -171,7 +172,9 @@ fn check_again(
     program: &Program,
     options: &KernelOptions,
 ) -> Result<(), Error> {
-    match program.variants.iter().try_for_each(|variant| compiler.check_choices(&variant.choices)) {
+    let Builder { instance, checker, .. } = compiler.builder();
+    let check = |variant: &Variant| checker.check(&[instance.configure(&variant.choices)?]);
+    match program.variants.iter().try_for_each(check) {
         Err(flaw) if !options.denies_undecided() => {
             note(format!(
                 "warning: the bundle is run although its source does not pass the checker\n{flaw}\n"

@@ -131,7 +131,7 @@ impl Input {
             .keys()
             .find(|entry| signature.tensors.iter().all(|tensor| tensor.name != **entry))
         {
-            super::note(format!(
+            super::output::note(format!(
                 "warning: `{extra}` in {name} is ignored; the kernel's tensors are {}",
                 parameters()
             ));

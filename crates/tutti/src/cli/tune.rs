@@ -7,16 +7,16 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use tutti_abi::state::MAX_BLOCKS;
 use tutti_bundle::{Entry, FormatError, Table, write_atomically};
-use tutti_tune::{Event, show_choices};
+use tutti_tune::{Event, Listener, Terms, show_choices};
 
 use super::files::keep_apart;
 use super::options::{GroupOptions, KernelOptions};
+use super::output::{note, say};
+use super::plot;
 use super::sizes::SizeOptions;
 use super::subject::scalars;
 use super::units::{self, show_size};
 use super::warnings::Warnings;
-use super::{note, plot, say};
-use crate::compiler::{Listener, Terms};
 use crate::{Compiler, Error};
 
 #[derive(Args)]
@@ -104,7 +104,7 @@ impl Tune {
         )?;
         let calls =
             self.sizes.calls(compiler.signature(), &scalars(compiler.signature(), &settings)?);
-        let calls = calls.map_err(|error| Error::running(compiler.source_name(), error))?;
+        let calls = calls.map_err(|error| Error::running(kernel.source().name(), error))?;
         note(format!("tuning {} at {} sizes", compiler.identity(), calls.len()));
 
         let style = ProgressStyle::with_template("{bar:40} {elapsed} {msg}")

@@ -19,11 +19,11 @@ pub struct Error {
     /// Each message, for editors.
     records: Vec<Value>,
     /// What the ranks did, if the checker was asked to keep that.
-    pub(crate) timeline: Vec<Event>,
+    timeline: Vec<Event>,
 }
 
 /// `diagnostic` as editors get it.
-pub(crate) fn record(source: &Source, diagnostic: &Diagnostic, level: &str) -> Value {
+pub fn record(source: &Source, diagnostic: &Diagnostic, level: &str) -> Value {
     let Diagnostic { kind, span, message, help, labels } = diagnostic;
     let place = |span: Span| {
         let [start, end] =
@@ -50,18 +50,21 @@ pub(crate) fn undecided(source: &Source, doubts: &Doubts) -> Vec<Diagnostic> {
 }
 
 impl Error {
-    pub(crate) fn new(kind: &'static str, message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: &'static str, message: impl Display) -> Self {
         let records =
             vec![json!({ "level": "error", "kind": kind, "message": message.to_string() })];
         Self { kind, text: format!("error[{kind}]: {message}"), records, timeline: vec![] }
     }
 
     /// The command, and not a kernel or an input, is at fault.
-    pub(crate) fn usage(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn usage(message: impl Display) -> Self {
         Self::new("usage", message)
     }
 
-    pub(crate) fn input(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn input(message: impl Display) -> Self {
         Self::new("input", message)
     }
 
@@ -104,12 +107,19 @@ impl Error {
         }
     }
 
-    pub(crate) fn records(&self) -> &[Value] {
+    #[doc(hidden)]
+    pub fn records(&self) -> &[Value] {
         &self.records
     }
 
+    #[doc(hidden)]
+    pub fn timeline(&self) -> &[Event] {
+        &self.timeline
+    }
+
     /// An error of running the kernel from the source named `source`.
-    pub(crate) fn running(source: &str, error: TuneError) -> Self {
+    #[doc(hidden)]
+    pub fn running(source: &str, error: TuneError) -> Self {
         let at = |kind, Location { line, column }| {
             Self::new(kind, format!("{source}:{line}:{column}: {error}"))
         };

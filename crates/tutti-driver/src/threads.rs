@@ -1,6 +1,6 @@
 //! The threads on which the compiler runs.
 
-use crate::Error;
+use crate::error::Error;
 
 /// The front end and LLVM both recurse, to depths that the language's limits bound.
 const STACK_BYTES: usize = 256 << 20;

@@ -11,7 +11,7 @@ use tutti_ir::Verified;
 use tutti_syntax::ast::Module;
 use tutti_syntax::{Source, closest};
 
-use crate::Error;
+use crate::error::Error;
 
 /// The name and the text of each library kernel.
 const LIBRARY: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/library.rs"));
@@ -148,7 +148,8 @@ impl Kernel {
     }
 
     /// `settings`, with `T` as bf16 unless they say otherwise.
-    pub(crate) fn with_defaults(&self, settings: &Settings) -> Settings {
+    #[doc(hidden)]
+    pub fn with_defaults(&self, settings: &Settings) -> Settings {
         let mut settings = settings.clone();
         if self.names().generics.iter().any(|(_, generic)| generic == "T") {
             settings.entry("T".into()).or_insert_with(|| "bf16".into());

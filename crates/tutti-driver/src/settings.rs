@@ -5,8 +5,9 @@ use tutti_bundle::Settings;
 use tutti_ir::Config;
 use tutti_syntax::closest;
 
-use super::readings::{Reading, common_signature};
-use crate::{Error, Kernel};
+use crate::error::Error;
+use crate::kernel::Kernel;
+use crate::readings::{Reading, common_signature};
 
 pub struct Sorted {
     /// With the scalars' values as their defaults.

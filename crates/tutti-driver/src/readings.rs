@@ -7,7 +7,8 @@ use tutti_bundle::Settings;
 use tutti_ir::{Config, Verified};
 use tutti_syntax::Diagnostic;
 
-use crate::{Error, Kernel};
+use crate::error::Error;
+use crate::kernel::Kernel;
 
 /// The most combinations of a kernel's tunables.
 const MAX_READINGS: usize = 256;

@@ -1,0 +1,182 @@
+//! A kernel that has passed the front end for one request, and what each set of choices makes of it.
+
+use tutti_abi::Signature;
+use tutti_bundle::{Identity, Settings, Topology};
+use tutti_ir::{Config, EntityRef, Op, Target, Verified};
+use tutti_lower::{Lowered, Options};
+use tutti_plan::{Cost, Model, ScratchLimit};
+use tutti_syntax::{Diagnostic, Source};
+
+use crate::error::Error;
+use crate::kernel::Kernel;
+use crate::readings::{Reading, read};
+use crate::request::Request;
+use crate::settings::{self, Sorted};
+
+pub struct Instance {
+    pub identity: Identity,
+    pub signature: Signature,
+    pub source: Source,
+    pub target: &'static Target,
+    /// The first is the default.
+    pub(crate) readings: Vec<Reading>,
+    /// The choices of [`Config`] that the request fixes.
+    pub(crate) fixed: Settings,
+    /// All that the request sets.
+    pub(crate) requested: Settings,
+}
+
+/// An instance under one value of each tunable and each tuning choice.
+#[derive(Clone, Copy)]
+pub struct Configured<'a> {
+    pub instance: &'a Instance,
+    /// The position among the instance's readings.
+    pub(crate) reading: usize,
+    pub config: Config,
+}
+
+impl Instance {
+    pub fn new(kernel: &Kernel, request: &Request) -> Result<Self, Error> {
+        let (Request { world, strict, .. }, target) = (request, request.validate()?);
+        let (given, mut readings) = (kernel.with_defaults(&request.settings), vec![]);
+        read(kernel, *world, &given, &mut readings)?;
+        let Sorted { signature, identifying, fixed } = settings::sort(kernel, &readings, given)?;
+        Config::untuned(&readings[0].kernel, target, &fixed)?;
+        let identity = Identity {
+            kernel: readings[0].kernel.name.clone(),
+            source: tutti_bundle::source_digest(kernel.source().text()),
+            settings: identifying,
+            world: *world,
+            target: target.name.into(),
+            strict: *strict,
+        };
+        let (source, requested) = (kernel.source().clone(), request.settings.clone());
+        Ok(Self { identity, signature, source, target, readings, fixed, requested })
+    }
+
+    /// The instance under `choices`, with defaults for the rest. What the request fixes comes first.
+    pub fn configure(&self, choices: &Settings) -> Result<Configured<'_>, Error> {
+        let (mut own, tunables): (Settings, Settings) = choices
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| Config::NAMES.contains(&name.as_str()));
+        own.extend(self.fixed.clone());
+        let agreement = |&reading: &usize| {
+            let values = self.readings[reading].tunables.iter();
+            values.filter(|(name, value)| tunables.get(*name) == Some(value)).count()
+        };
+        let reading = (0..self.readings.len()).rev().max_by_key(agreement).unwrap_or(0);
+        let config = Config::untuned(&self.readings[reading].kernel, self.target, &own)?;
+        Ok(Configured { instance: self, reading, config })
+    }
+
+    /// The configurations of one reading that are worth timing, with the static default first.
+    pub(crate) fn configurations(
+        &self,
+        reading: usize,
+    ) -> Result<impl Iterator<Item = Configured<'_>>, Error> {
+        let space = Config::space(&self.readings[reading].kernel, self.target, &self.fixed)?;
+        Ok(space.into_iter().map(move |config| Configured { instance: self, reading, config }))
+    }
+
+    /// The sets of choices but `blocks` that compile to different code, with the static default first.
+    pub fn space(&self) -> Result<Vec<Settings>, Error> {
+        let mut space = vec![];
+        for reading in 0..self.readings.len() {
+            let mut seen = vec![];
+            for configured in self.configurations(reading)? {
+                // Where the source fixes a tile's size, several tile sizes come to the same.
+                let unsized_config = Config { tile_size: 1, width: None, ..configured.config };
+                let key = (configured.meaning()?.axes.clone(), unsized_config);
+                if !seen.contains(&key) {
+                    seen.push(key);
+                    space.push(configured.choices());
+                }
+            }
+        }
+        Ok(space)
+    }
+
+    /// The front end's warnings about any reading, each once.
+    pub(crate) fn warnings(&self) -> Vec<Diagnostic> {
+        let mut all: Vec<Diagnostic> = vec![];
+        for warning in self.readings.iter().flat_map(|reading| &reading.warnings) {
+            all.extend((!all.contains(warning)).then(|| warning.clone()));
+        }
+        all
+    }
+
+    /// Whether ranks wait for each other under any reading.
+    pub(crate) fn communicates(&self) -> bool {
+        self.readings.iter().flat_map(|reading| &reading.kernel.body.ops).any(Op::communicates)
+    }
+
+    /// The pairs of an `In` and an `Out`, by position, that may be the same memory under every reading.
+    pub(crate) fn in_place(&self) -> Vec<(usize, usize)> {
+        let each = self.readings.iter().map(|reading| tutti_lower::in_place_pairs(&reading.kernel));
+        let common = each.reduce(|mut common, own| {
+            common.retain(|pair| own.contains(pair));
+            common
+        });
+        let pairs = common.into_iter().flatten();
+        pairs.map(|(input, output)| (input.index(), output.index())).collect()
+    }
+
+    /// The target's usual GPUs, for ranks that are placed so.
+    ///
+    /// A program serves groups with any options, so this assumes none that would limit its grids.
+    pub(crate) fn model(&self, topology: Topology) -> Model {
+        Model {
+            hardware: self.target.hardware,
+            warp: self.target.warp,
+            block_registers: self.target.block_registers,
+            topology,
+            world: self.identity.world,
+            side_by_side: 1,
+            scratch: ScratchLimit::NONE,
+        }
+    }
+}
+
+impl<'a> Configured<'a> {
+    /// The tile IR, as it comes from the front end.
+    pub fn kernel(self) -> &'a Verified {
+        &self.instance.readings[self.reading].kernel
+    }
+
+    pub fn options(self) -> Options {
+        Options { strict: self.instance.identity.strict }
+    }
+
+    /// The tile IR with its tile sizes: what the interpreter runs.
+    pub fn meaning(self) -> Result<Verified, Error> {
+        Ok(tutti_lower::schedule(self.kernel(), &self.config)?)
+    }
+
+    pub fn lower(self) -> Result<Lowered, Error> {
+        Ok(tutti_lower::lower(self.kernel(), &self.config, self.instance.target, self.options())?)
+    }
+
+    /// All that decides the code, by name.
+    pub(crate) fn choices(self) -> Settings {
+        self.instance.readings[self.reading].choices(&self.config)
+    }
+
+    /// What is equal for two configurations just if they have the same code.
+    pub(crate) fn code_key(self) -> (usize, Config) {
+        (self.reading, Config { blocks: 1, ..self.config })
+    }
+
+    pub(crate) fn cost(self) -> Cost {
+        let Config { threads, blocks, loads, pdl, split, .. } = self.config;
+        Cost {
+            profile: tutti_lower::profile(self.kernel(), &self.config),
+            threads,
+            thread_registers: self.instance.target.registers(threads),
+            blocks,
+            loads,
+            pdl,
+            split: split == Some(true),
+        }
+    }
+}

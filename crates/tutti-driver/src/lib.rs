@@ -1,0 +1,36 @@
+//! Takes a kernel through the front end, the checker, lowering and code generation, to a program.
+//! Nothing here knows the command line.
+//!
+//! An [`Instance`] is a kernel under one request, and never changes. A [`Builder`] makes its programs,
+//! with a [`Checker`] and a code generator that each remember what they have done.
+//!
+//! `tutti` publishes [`Error`], [`Kernel`] and [`Request`], so their internal methods are hidden.
+
+mod builder;
+mod checker;
+mod error;
+mod generator;
+mod instance;
+mod kernel;
+mod readings;
+mod request;
+mod settings;
+mod survey;
+mod tables;
+mod threads;
+mod tuning;
+mod untuned;
+mod version;
+
+pub use builder::Builder;
+pub use checker::Checker;
+pub use error::{Error, record};
+pub use instance::{Configured, Instance};
+pub use kernel::Kernel;
+pub use request::Request;
+pub use settings::number;
+pub use survey::{Survey, survey};
+pub use tables::TableView;
+pub use threads::on_deep_stacks;
+pub use tuning::tune;
+pub use version::VERSION;

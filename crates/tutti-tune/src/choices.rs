@@ -1,0 +1,6 @@
+//! Showing choices.
+
+/// Choices as `--set` takes them.
+pub fn show_choices(choices: &tutti_bundle::Settings) -> String {
+    choices.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
