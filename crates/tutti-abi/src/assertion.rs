@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Binary, Compare, DType, Number, Signature, Unary, elementwise};
+use crate::{Binary, Compare, DType, Number, Unary, elementwise};
 
 /// An `assert` that compile time could not settle.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,16 +45,27 @@ impl Formula {
         Some(position)
     }
 
+    pub(crate) fn reads_rank(&self) -> bool {
+        self.0.iter().any(|(_, term)| *term == Term::Rank)
+    }
+
     /// The indices of the scalars that it reads.
-    fn scalars(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn scalars(&self) -> impl Iterator<Item = usize> {
         self.0.iter().filter_map(|(_, term)| match term {
             Term::Scalar(index) => Some(*index as usize),
-            _ => None,
+            Term::Bits(_)
+            | Term::Rank
+            | Term::Unary(..)
+            | Term::Binary(..)
+            | Term::Compare(..)
+            | Term::Convert(_)
+            | Term::Bitcast(_)
+            | Term::Select(..) => None,
         })
     }
 
     /// The bits of the result, or `None` if the formula is malformed. It does not allocate.
-    fn evaluate(&self, words: &[u64], rank: u32) -> Option<u64> {
+    pub(crate) fn evaluate(&self, words: &[u64], rank: u32) -> Option<u64> {
         let mut values = [0; Self::MAX_TERMS];
         for (position, &(dtype, term)) in self.0.iter().enumerate() {
             let bits = |operand: u8| values[usize::from(operand)];
@@ -83,36 +94,6 @@ impl Formula {
             *values.get_mut(position)? = dtype.wrap(value.into());
         }
         Some(values[self.0.len().checked_sub(1)?])
-    }
-}
-
-impl Signature {
-    /// The first assertion that refuses these launch words on `rank`. One that reads only what ranks
-    /// agree on is judged for them all, so that none launches alone.
-    #[inline]
-    pub fn refusal(&self, words: &[u64], rank: u32, world: u32) -> Option<&Assertion> {
-        let fails = |formula: &Formula| {
-            let agreed = |index: usize| self.scalars.get(index).is_some_and(|scalar| scalar.agreed);
-            let shared = formula.0.iter().any(|(_, term)| *term == Term::Rank)
-                && formula.scalars().all(agreed);
-            let mut ranks = if shared { 0..world } else { rank..rank + 1 };
-            ranks.any(|rank| formula.evaluate(words, rank) != Some(1))
-        };
-        self.assertions.iter().find(|assertion| assertion.precondition.as_ref().is_some_and(fails))
-    }
-
-    /// Whether no assertion refuses a call in which every rank passes these launch words.
-    pub fn admits(&self, words: &[u64], world: u32) -> bool {
-        (0..world).all(|rank| self.refusal(words, rank, world).is_none())
-    }
-
-    /// The scalars that `assertion` reads, each as in `N=5`.
-    pub fn show_read(&self, assertion: &Assertion, words: &[u64]) -> Vec<String> {
-        let read: Vec<usize> = assertion.precondition.iter().flat_map(Formula::scalars).collect();
-        let all = self.scalars.iter().zip(words).enumerate();
-        all.filter(|(index, _)| read.contains(index))
-            .map(|(_, (scalar, &word))| scalar.show(word))
-            .collect()
     }
 }
 

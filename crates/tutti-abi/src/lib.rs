@@ -8,8 +8,10 @@ mod arithmetic;
 mod assertion;
 mod dtype;
 pub mod elementwise;
+mod error;
 pub mod floats;
 mod number;
+mod scalar;
 mod signature;
 mod size;
 pub mod state;
@@ -18,8 +20,10 @@ pub use arguments::{ArgumentLayout, ExchangeBuffers, Resources, TensorWords};
 pub use arithmetic::{Binary, Compare, Unary};
 pub use assertion::{Assertion, Formula, Term};
 pub use dtype::DType;
+pub use error::SignatureError;
 pub use number::Number;
-pub use signature::{Access, Scalar, ScalarRole, Signature, SignatureError, Tensor};
+pub use scalar::{Scalar, ScalarRole};
+pub use signature::{Access, Signature, Tensor};
 pub use size::{Size, SizeOp, floor_div, floor_mod};
 
 /// The most ranks that a kernel can be compiled for.

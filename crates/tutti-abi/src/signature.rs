@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use crate::{Assertion, DType, Number, Size};
+use crate::{Assertion, DType, Formula, Number, Scalar, SignatureError, Size};
 
 /// Whose memory a tensor is, and what the kernel may do with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, EnumString)]
@@ -45,95 +45,12 @@ impl Tensor {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ScalarRole {
-    /// A named dimension, given at each call.
-    Dimension,
-    /// A named dimension that the code was compiled for.
-    Specialised(i64),
-    /// A scalar parameter, with its default.
-    Parameter(Option<Number>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Scalar {
-    pub name: String,
-    pub dtype: DType,
-    pub role: ScalarRole,
-    /// Whether every rank must pass the same value. Only these may choose a variant or a grid.
-    pub agreed: bool,
-}
-
-impl Scalar {
-    pub fn specialised(&self) -> Option<i64> {
-        match self.role {
-            ScalarRole::Specialised(value) => Some(value),
-            _ => None,
-        }
-    }
-
-    /// Its launch word, from the value that is `given` or else from its default.
-    #[inline]
-    pub fn bind(&self, given: Option<Number>) -> Result<u64, SignatureError> {
-        let name = || self.name.clone();
-        let value = match (self.role, given) {
-            (ScalarRole::Specialised(compiled), Some(value))
-                if value != Number::Int(compiled.into()) =>
-            {
-                return Err(SignatureError::Specialised { name: name(), compiled, value });
-            }
-            (ScalarRole::Specialised(compiled), _) => Number::Int(compiled.into()),
-            (_, Some(value)) | (ScalarRole::Parameter(Some(value)), None) => value,
-            (_, None) => return Err(SignatureError::Missing(name())),
-        };
-        let word =
-            value.to_word(self.dtype).filter(|_| !self.is_dimension() || value.as_f64() >= 0.0);
-        word.ok_or_else(|| {
-            let expected = if self.is_dimension() {
-                "a dimension".into()
-            } else {
-                format!("of type {}", self.dtype)
-            };
-            SignatureError::OutOfRange { name: name(), expected, value }
-        })
-    }
-
-    /// Its name and the value of its launch word, as in `N=5`.
-    pub fn show(&self, word: u64) -> String {
-        match self.dtype {
-            DType::F32 => format!("{}={}", self.name, f32::from_bits(word as u32)),
-            dtype if dtype.is_float() => format!("{}={}", self.name, f64::from_bits(word)),
-            dtype => format!("{}={}", self.name, dtype.integer(word)),
-        }
-    }
-
-    pub fn is_dimension(&self) -> bool {
-        !matches!(self.role, ScalarRole::Parameter(_))
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
     pub scalars: Vec<Scalar>,
     pub tensors: Vec<Tensor>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<Assertion>,
-}
-
-/// Why a call's sizes or scalars do not fit a signature.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum SignatureError {
-    #[error("`{0}` has no value")]
-    Missing(String),
-    #[error("`{name}` is {expected}, which cannot be {value}")]
-    OutOfRange { name: String, expected: String, value: Number },
-    #[error("the kernel was compiled for {name}={compiled}, not {value}")]
-    Specialised { name: String, compiled: i64, value: Number },
-    #[error("an axis of `{tensor}`, {size}, is negative or too large for these sizes")]
-    BadSize { tensor: String, size: String },
-    #[error("`{tensor}` has shape {found:?}, but the kernel declares {declared}{known}")]
-    Shape { tensor: String, found: Vec<u64>, declared: String, known: String },
 }
 
 /// No tensor comes near this, and sums of such sizes still fit an `i64`.
@@ -193,12 +110,39 @@ impl Signature {
         let sizes: Vec<String> = tensor.shape.iter().map(|size| size.show(&self.scalars)).collect();
         format!("[{}]", sizes.join(", "))
     }
+
+    /// The first assertion that refuses these launch words on `rank`. One that reads only what ranks
+    /// agree on is judged for them all, so that none launches alone.
+    #[inline]
+    pub fn refusal(&self, words: &[u64], rank: u32, world: u32) -> Option<&Assertion> {
+        let fails = |formula: &Formula| {
+            let agreed = |index: usize| self.scalars.get(index).is_some_and(|scalar| scalar.agreed);
+            let shared = formula.reads_rank() && formula.scalars().all(agreed);
+            let mut ranks = if shared { 0..world } else { rank..rank + 1 };
+            ranks.any(|rank| formula.evaluate(words, rank) != Some(1))
+        };
+        self.assertions.iter().find(|assertion| assertion.precondition.as_ref().is_some_and(fails))
+    }
+
+    /// Whether no assertion refuses a call in which every rank passes these launch words.
+    pub fn admits(&self, words: &[u64], world: u32) -> bool {
+        (0..world).all(|rank| self.refusal(words, rank, world).is_none())
+    }
+
+    /// The scalars that `assertion` reads, each as in `N=5`.
+    pub fn show_read(&self, assertion: &Assertion, words: &[u64]) -> Vec<String> {
+        let read: Vec<usize> = assertion.precondition.iter().flat_map(Formula::scalars).collect();
+        let all = self.scalars.iter().zip(words).enumerate();
+        all.filter(|(index, _)| read.contains(index))
+            .map(|(_, (scalar, &word))| scalar.show(word))
+            .collect()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::SizeOp;
+    use crate::{ScalarRole, SizeOp};
 
     fn gathered() -> Signature {
         let tensor = |name: &str, size| Tensor {

@@ -6,16 +6,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::contents::{ASSERT, FORMAT, MANIFEST, SOURCE};
 use crate::directory::{self, Files, Lock, source_aside};
-use crate::files::{Format, failed, read_whole};
+use crate::files::{failed, read_whole};
 use crate::{FormatError, Program, Settings, Variant, digest, source_digest};
-
-/// A runtime without this feature would launch the calls that a kernel's assertions refuse.
-const ASSERT: &str = "assert";
-pub(crate) const FORMAT: Format = Format { name: "tutti bundle", features: &[ASSERT] };
-/// The file that makes a directory a bundle.
-pub const MANIFEST: &str = "manifest.json";
-pub(crate) const SOURCE: &str = "source.tutti";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bundle {

@@ -11,9 +11,9 @@ use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::bundle::{FORMAT, SOURCE};
+use crate::contents::{FORMAT, MANIFEST, SOURCE};
 use crate::files::{directory_of, failed};
-use crate::{FormatError, MANIFEST, digest};
+use crate::{FormatError, digest};
 
 /// Holds the new files until all are whole. If a writer has crashed, it shows whose the rest is.
 const STAGING: &str = ".tutti-staging";

@@ -2,13 +2,15 @@
 //! Nothing here knows the compiler. `docs/formats.md` describes the files.
 
 mod bundle;
+mod contents;
 mod directory;
 mod files;
 mod program;
 mod seal;
 mod table;
 
-pub use bundle::{Bundle, MANIFEST};
+pub use bundle::Bundle;
+pub use contents::MANIFEST;
 #[doc(hidden)]
 pub use files::read_whole;
 pub use files::{FormatError, digest, source_digest, write_atomically};

@@ -6,10 +6,11 @@ use tutti_abi::DType;
 
 use crate::groups::{launch, member};
 use crate::launches::Launch;
+use crate::log::log;
 use crate::ranks::Call;
 use crate::real::forward;
 use crate::registry::find;
-use crate::status::{Outcome, argument, log, usage};
+use crate::status::{Outcome, argument, usage};
 
 /// In the order of `ncclDataType_t`.
 const DTYPES: [DType; 12] = {

@@ -1,10 +1,11 @@
 //! One rank's communicator: who serves it, and what state it is in.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::time::Duration;
 
 use tutti_runtime::{Aborter, UniqueId};
 
+use crate::lock::lock;
 use crate::ranks::Ranks;
 use crate::real::forward;
 use crate::status::{
@@ -75,10 +76,6 @@ struct State {
     /// Whether the caller has been given it.
     told: bool,
     stop: Option<Stop>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl State {

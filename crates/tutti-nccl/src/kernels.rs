@@ -10,7 +10,8 @@ use tutti_abi::state::MAX_BLOCKS;
 use tutti_bundle::{Bundle, Entry, MANIFEST, Plan, Program, Step, Table, Variant};
 use tutti_runtime::Group;
 
-use crate::status::{Failure, Outcome, SYSTEM, say, usage};
+use crate::log::say;
+use crate::status::{Failure, Outcome, SYSTEM, usage};
 
 /// For each `TARGET-WORLD`, an archive with a directory for each bundle.
 const ARCHIVES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kernels.rs"));

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, MutexGuard};
 
-use crate::communicator::{Communicator, Side, lock};
+use crate::communicator::{Communicator, Side};
+use crate::lock::lock;
 use crate::ranks::{Call, Ranks};
 use crate::status::{Outcome, guarded, worse};
 

@@ -6,11 +6,14 @@
 mod collectives;
 mod communicator;
 mod config;
+mod errors;
 mod forwarded;
 mod groups;
 mod init;
 mod kernels;
 mod launches;
+mod lock;
+mod log;
 mod management;
 mod parts;
 mod ranks;

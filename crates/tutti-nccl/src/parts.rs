@@ -4,10 +4,11 @@ use std::ffi::c_int;
 
 use tutti_runtime::UniqueId;
 
-use crate::communicator::{Place, Side, Stop, lock};
+use crate::communicator::{Place, Side, Stop};
 use crate::config::Config;
 use crate::groups::{meet, member};
 use crate::init::check_rank;
+use crate::lock::lock;
 use crate::real::forward;
 use crate::registry::find;
 use crate::start::{Part, Slot, derive};

@@ -7,8 +7,9 @@ use tutti_bundle::{Program, digest};
 use tutti_runtime::{DeviceKind, Group, Kernel, Pointer, Stream, UniqueId};
 
 use crate::kernels::{self, Key};
+use crate::log::log;
 use crate::settings;
-use crate::status::{Outcome, log, usage};
+use crate::status::{Outcome, usage};
 
 pub struct Ranks {
     /// It is dropped first, and waits for the calls that use the kernels.

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
-use crate::status::{log, say};
+use crate::log::{log, say};
 
 const USUAL: &str = if cfg!(feature = "hip") { "librccl.so.1" } else { "libnccl.so.2" };
 

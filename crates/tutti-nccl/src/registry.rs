@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use crate::communicator::{Communicator, Place, lock};
+use crate::communicator::{Communicator, Place};
+use crate::lock::lock;
 use crate::real;
 use crate::status::{Outcome, argument};
 

@@ -1,18 +1,11 @@
 //! What the environment says.
 
 use std::env;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use tutti_runtime::{DeviceKind, Options};
 
 use crate::status::{Outcome, usage};
-
-pub fn logs() -> bool {
-    static LOGS: LazyLock<bool> =
-        LazyLock::new(|| env::var_os("TUTTI_NCCL_LOG").is_some_and(|value| value == "1"));
-    *LOGS
-}
 
 fn parsed<T: std::str::FromStr>(name: &str, takes: &str) -> Outcome<Option<T>> {
     let Some(text) = env::var_os(name).filter(|text| !text.is_empty()) else { return Ok(None) };

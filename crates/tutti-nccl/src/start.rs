@@ -9,12 +9,13 @@ use tutti_abi::MAX_WORLD;
 use tutti_runtime::{Group, Options, UniqueId};
 
 use crate::communicator::{Communicator, Place, Service, Side};
+use crate::log::{log, say};
 use crate::management::ncclCommAbort;
 use crate::ranks::Ranks;
 use crate::real::{self, forward};
 use crate::registry::enrol;
 use crate::settings;
-use crate::status::{Failure, IN_PROGRESS, Outcome, USAGE, given, in_progress, log, say, usage};
+use crate::status::{Failure, IN_PROGRESS, Outcome, USAGE, given, in_progress, usage};
 
 /// `ncclUniqueId`
 #[repr(C)]

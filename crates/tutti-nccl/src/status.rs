@@ -1,13 +1,12 @@
 //! `ncclResult_t`, and what stands behind it.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_int};
-use std::io::Write;
+use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tutti_runtime::Error;
 
-use crate::real::forward;
+use crate::lock::lock;
+use crate::log::say;
 
 pub const SUCCESS: c_int = 0;
 const DEVICE: c_int = 1;
@@ -60,21 +59,6 @@ impl From<Error> for Failure {
     }
 }
 
-/// Writes a whole line at once, since ranks share standard error.
-pub fn say(line: std::fmt::Arguments) {
-    drop(std::io::stderr().write_all(format!("tutti-nccl: {line}\n").as_bytes()));
-}
-
-/// Says something if `TUTTI_NCCL_LOG` asks for it.
-macro_rules! log {
-    ($($text:tt)*) => {
-        if $crate::settings::logs() {
-            $crate::status::say(format_args!($($text)*));
-        }
-    };
-}
-pub(crate) use log;
-
 /// The latest failure's reason, for the whole process as in NCCL.
 static LATEST: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
 
@@ -90,7 +74,7 @@ pub fn announce(Failure(code, reason): &Failure) {
         true => say(format_args!("error: the real NCCL has failed, with result {code}")),
         false => say(format_args!("error: {reason}")),
     }
-    crate::communicator::lock(&LATEST).clone_from(reason);
+    lock(&LATEST).clone_from(reason);
 }
 
 /// The result of `work`. Few callers ask for a reason, so a new one is also printed.
@@ -99,7 +83,7 @@ pub fn report(work: impl FnOnce() -> Outcome) -> c_int {
     if code == IN_PROGRESS {
         return code;
     }
-    let mut latest = crate::communicator::lock(&LATEST);
+    let mut latest = lock(&LATEST);
     if !reason.is_empty() && reason != *latest {
         say(format_args!("error: {reason}"));
     }
@@ -107,34 +91,7 @@ pub fn report(work: impl FnOnce() -> Outcome) -> c_int {
     code
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn ncclGetErrorString(code: c_int) -> *const c_char {
-    let texts = [
-        c"no error",
-        c"the GPU's driver failed",
-        c"the system failed, or lacks something",
-        c"internal error",
-        c"invalid argument",
-        c"invalid usage",
-        c"another rank failed or left",
-        c"the operation is in progress",
-        c"timeout",
-    ];
-    texts.get(code as usize).unwrap_or(&c"unknown result").as_ptr()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ncclGetLastError(_: usize) -> *const c_char {
-    thread_local! {
-        static TEXT: RefCell<CString> = RefCell::default();
-    }
-    let reason = crate::communicator::lock(&LATEST).replace('\0', "");
-    // SAFETY: it takes a null handle, and gives a static text.
-    let theirs = reason
-        .is_empty()
-        .then(|| unsafe { forward!(@raw ncclGetLastError(0usize) -> *const c_char) });
-    theirs.flatten().unwrap_or_else(|| {
-        TEXT.set(CString::new(reason).unwrap_or_default());
-        TEXT.with_borrow(|text| text.as_ptr())
-    })
+/// The latest failure's reason.
+pub fn latest() -> String {
+    lock(&LATEST).clone()
 }

@@ -12,9 +12,9 @@ use tutti::bundle::{Settings, Table, digest};
 use tutti::runtime;
 use tutti_abi::{Access, Signature, Size};
 
-use crate::call::Memo;
 use crate::error::{Failure, refuse, warn};
 use crate::group::Group;
+use crate::memo::Memo;
 use crate::origin::Origin;
 
 #[pyclass(frozen, module = "tutti._native")]

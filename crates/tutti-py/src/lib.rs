@@ -5,6 +5,7 @@ mod dlpack;
 mod error;
 mod group;
 mod kernel;
+mod memo;
 mod origin;
 mod torch;
 mod tuning;

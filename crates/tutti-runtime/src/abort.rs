@@ -2,66 +2,43 @@
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tutti_abi::state::{self, record};
 
+use crate::buffer::Buffer;
 use crate::device::{Device, Resource};
-use crate::group::lock;
-use crate::{Buffer, Error, Group};
-
-/// Whether a group has been aborted since it was made or reset.
-#[derive(Default)]
-pub(crate) struct Aborted {
-    flag: AtomicBool,
-    /// Keeps an abort's store apart from a reset's plain writes to the same word.
-    writing: Mutex<()>,
-}
-
-impl Aborted {
-    pub fn check(&self) -> Result<(), Error> {
-        match self.flag.load(Ordering::SeqCst) {
-            true => Err(Error::Call("the group has been aborted".into())),
-            false => Ok(()),
-        }
-    }
-
-    /// No abort touches the state until the result is dropped.
-    pub fn clear(&self) -> MutexGuard<'_, ()> {
-        let writing = lock(&self.writing);
-        self.flag.store(false, Ordering::SeqCst);
-        writing
-    }
-}
+use crate::error::Error;
+use crate::lock::lock;
+use crate::ranks::Ranks;
+use crate::state::{Aborted, State};
 
 pub struct Aborter {
     /// Each with a side stream.
     devices: Vec<(Arc<dyn Device>, Resource)>,
     first: u32,
-    state: Option<Buffer>,
+    state: Buffer,
     records: Arc<[Resource]>,
     sockets: Vec<UnixStream>,
     aborted: Arc<Aborted>,
 }
 
-impl Group {
-    pub fn aborter(&self) -> Result<Aborter, Error> {
-        let sockets = self.peers.as_ref().map_or(Ok(vec![]), |peers| lock(peers).sockets());
-        let sockets = sockets.map_err(Error::system("duplicating a socket"))?;
-        let devices = self.devices.iter().map(|device| Ok((device.clone(), device.side_stream()?)));
-        Ok(Aborter {
+impl Aborter {
+    pub(crate) fn new(ranks: &Ranks, state: &State) -> Result<Self, Error> {
+        let sockets = ranks.sockets()?;
+        let devices =
+            ranks.devices.iter().map(|device| Ok((device.clone(), device.side_stream()?)));
+        Ok(Self {
             devices: devices.collect::<Result<_, Error>>()?,
-            first: self.first,
-            state: self.state.clone(),
-            records: self.records.clone(),
+            first: ranks.first,
+            state: state.buffer.clone(),
+            records: state.records.clone(),
             sockets,
-            aborted: self.aborted.clone(),
+            aborted: state.aborted.clone(),
         })
     }
-}
 
-impl Aborter {
     /// Ends this process's waiting kernels, on whatever streams, and leaves the group. The results
     /// of calls that had not ended are undefined, so the group then reports an error, as after a fault.
     pub fn abort(&self) -> Result<(), Error> {
@@ -80,7 +57,7 @@ impl Aborter {
             kind.compare_exchange(0, record::ABORTED, Ordering::SeqCst, Ordering::SeqCst).ok();
         }
         // That ends long waits with no queue's help. This also stops kernels that do not wait, or never look there.
-        let addresses = (self.first..).map_while(|rank| self.state.as_ref()?.address(rank));
+        let addresses = (self.first..).map_while(|rank| self.state.address(rank));
         let poison = |((device, side), address): (&(Arc<dyn Device>, Resource), u64)| {
             let _outside = device.leave_capture()?;
             // SAFETY: the word lies within the state, and kernels only ever touch it atomically.

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use tutti_abi::Number;
 use tutti_bundle::Program;
 
+use crate::buffer::View;
 use crate::device::Launch;
-use crate::group::Held;
-use crate::pack::{Packed, Pointer, refuse};
+use crate::error::Error;
+use crate::kernel::Kernel;
+use crate::packed::{Packed, refuse};
+use crate::packer::{Packer, Pointer};
+use crate::queue::Held;
 use crate::scratch::Lifetime;
-use crate::{Error, Group, Kernel, View};
 
 /// What one rank passes.
 #[derive(Clone, Default)]
@@ -32,26 +35,25 @@ impl Call {
     pub fn alike(ranks: u32, arguments: Arguments) -> Self {
         Self { ranks: vec![arguments; ranks as usize] }
     }
-}
 
-impl Group {
     /// The launch of each rank, and what must outlive them.
     pub(crate) fn prepare(
         &self,
         kernel: &Kernel,
-        call: &Call,
+        packer: &Packer,
     ) -> Result<(Vec<Launch>, Held), Error> {
-        let (program, ranks) = (kernel.program(), self.devices.len());
+        let (program, ranks) = (kernel.program(), packer.supply.ranks);
         let tensors = &program.signature.tensors;
-        if call.ranks.len() != ranks
-            || call.ranks.iter().any(|rank| rank.tensors.len() != tensors.len())
+        if self.ranks.len() != ranks.devices.len()
+            || self.ranks.iter().any(|rank| rank.tensors.len() != tensors.len())
         {
             return Err(Error::Call(format!(
-                "the call must give {} tensors for each of {ranks} ranks",
-                tensors.len()
+                "the call must give {} tensors for each of {} ranks",
+                tensors.len(),
+                ranks.devices.len()
             )));
         }
-        let scalars = call
+        let scalars = self
             .ranks
             .iter()
             .map(|arguments| bind(program, arguments))
@@ -61,20 +63,20 @@ impl Group {
         let addresses = |index: usize| {
             let address = |(rank, arguments): (u32, &Arguments)| {
                 let View { buffer, offset, .. } = &arguments.tensors[index];
-                buffer.range(self, rank, 0, 0).map(|base| base.wrapping_add(*offset))
+                buffer.range(ranks, rank, 0, 0).map(|base| base.wrapping_add(*offset))
             };
-            let all: Result<Vec<u64>, _> = self.ranks().zip(&call.ranks).map(address).collect();
+            let all: Result<Vec<u64>, _> = ranks.own().zip(&self.ranks).map(address).collect();
             all.map_err(|problem| refuse(&tensors[index], problem))
         };
         let addresses = (0..tensors.len()).map(addresses).collect::<Result<Vec<_>, _>>()?;
 
         let (mut launches, mut all): (_, Vec<Packed>) = (vec![], vec![]);
-        for (local, (rank, arguments)) in self.ranks().zip(&call.ranks).enumerate() {
+        for (local, (rank, arguments)) in ranks.own().zip(&self.ranks).enumerate() {
             let pointers =
                 arguments.tensors.iter().zip(&addresses).map(|(view, addresses)| Pointer {
                     address: addresses[local],
                     strides: view.strides.as_deref(),
-                    peers: (!self.is_joined() && !view.buffer.addresses().is_empty())
+                    peers: (!ranks.is_joined() && !view.buffer.addresses().is_empty())
                         .then_some(addresses),
                 });
             let scalars = program
@@ -84,11 +86,11 @@ impl Group {
                 .map(|scalar| arguments.scalars.get(&scalar.name).copied());
             let mut packed = Packed::default();
             let grid =
-                self.pack(kernel, local, scalars, pointers, Lifetime::Launch, &mut packed)?;
+                packer.pack(kernel, local, scalars, pointers, Lifetime::Launch, &mut packed)?;
             for (index, (tensor, view)) in tensors.iter().zip(&arguments.tensors).enumerate() {
                 if let bytes @ 1.. = packed.placed[index].bytes {
                     view.buffer
-                        .range(self, rank, view.offset, bytes)
+                        .range(ranks, rank, view.offset, bytes)
                         .map_err(|problem| refuse(tensor, problem))?;
                 }
                 if tensor.access.is_symmetric()
@@ -105,7 +107,7 @@ impl Group {
             launches.push(Launch { grid, words: packed.words.clone() });
             all.push(packed);
         }
-        let views = call.ranks.iter().flat_map(|rank| &rank.tensors);
+        let views = self.ranks.iter().flat_map(|rank| &rank.tensors);
         // Ranks that do not communicate may differ in size, and so in variant and in scratch.
         let scratch = all.into_iter().flat_map(|packed| packed.scratch);
         let buffers: Vec<_> = views.map(|view| view.buffer.clone()).chain(scratch).collect();

@@ -17,10 +17,11 @@ use tutti_abi::ENTRY;
 
 use self::scheduler::Scheduler;
 use crate::device::{
-    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
+    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Unit,
 };
-use crate::order::Streams;
-use crate::{Error, Options};
+use crate::error::Error;
+use crate::options::Options;
+use crate::streams::{Stream, Streams};
 
 /// The threads of all ranks that can be resident. Each has a stack, and Linux limits mappings.
 const RESIDENT_THREADS: u32 = 8192;

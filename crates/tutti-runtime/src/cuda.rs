@@ -1,5 +1,6 @@
 //! NVIDIA GPUs, through the driver, which is loaded when it is first needed.
 
+mod calls;
 mod context;
 mod loading;
 mod pinned;
@@ -15,34 +16,17 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{DriverError, result};
 
+use self::calls::{driver, failed};
 use self::context::Context;
-use crate::device::{
-    Device, Devices, Grid, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
-};
-use crate::order::Streams;
-use crate::{Error, Options};
+use self::sharing::Sharing;
+use crate::device::{Device, Devices, Grid, Launch, Memory, Parcel, Placement, Resource, Unit};
+use crate::error::Error;
+use crate::options::Options;
+use crate::streams::{Stream, Streams};
 
 /// The least compute capability of each target, best first. PTX also runs on every later GPU.
 const TARGETS: [&str; 3] = ["sm_100", "sm_90", "sm_80"];
 const MAJORS: [i32; 3] = [10, 9, 8];
-
-fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
-    move |error| Error::Device {
-        call,
-        reason: error
-            .error_string()
-            .map_or(format!("{:?}", error.0), |text| text.to_string_lossy().into()),
-    }
-}
-
-/// Calls the driver in the device's context.
-macro_rules! driver {
-    ($device:expr, $call:ident($($argument:expr),*)) => {
-        $device.context.enter().and_then(|_entered| sys::$call($($argument),*).result()).map_err(failed(stringify!($call)))
-    };
-}
-
-use driver;
 
 fn unavailable(reason: String) -> Error {
     Error::Unavailable(format!("CUDA is not available: {reason}"))
@@ -84,14 +68,8 @@ pub fn open(placement: Placement, options: &Options) -> Result<Devices, Error> {
     Ok(ranks.into_iter().map(|rank| Arc::new(rank) as Arc<dyn Device>).collect())
 }
 
-fn attribute(context: &Context, attribute: Attribute) -> Result<i32, Error> {
-    // SAFETY: the device is the driver's.
-    unsafe { result::device::get_attribute(context.device, attribute) }
-        .map_err(failed("asking about the GPU"))
-}
-
 fn describe(context: &Context) -> Result<Unit, Error> {
-    let attribute = |which| attribute(context, which);
+    let attribute = |which| context.attribute(which);
     let name =
         result::device::get_name(context.device).map_err(failed("asking for the GPU's name"))?;
     let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
@@ -117,7 +95,7 @@ struct Cuda {
     stream: Resource,
     start: Resource,
     stop: Resource,
-    /// The event of each [`Link`](crate::order::Link).
+    /// The event of each [`Link`](crate::streams::Link).
     links: [Resource; 2],
     tracks_calls: bool,
 }
@@ -173,6 +151,10 @@ impl Cuda {
         }
     }
 
+    fn sharing(&self) -> Sharing<'_> {
+        Sharing { context: &self.context, tracks_calls: self.tracks_calls }
+    }
+
     fn raw(&self, stream: Stream) -> sys::CUstream {
         match stream {
             Stream::Own => self.stream.handle as _,
@@ -199,22 +181,22 @@ impl Device for Cuda {
     }
 
     fn export(&self, bytes: u64, memory: Memory) -> Result<(Resource, Parcel), Error> {
-        self.create_shared(bytes, memory)
+        self.sharing().create(bytes, memory)
     }
 
     fn import(&self, bytes: u64, memory: Memory, parcel: Parcel) -> Result<Resource, Error> {
-        self.open_shared(bytes, memory, parcel)
+        self.sharing().open(bytes, memory, parcel)
     }
 
     fn host_page(&self) -> Result<Resource, Error> {
-        self.pinned_page()
+        pinned::page(&self.context)
     }
 
     unsafe fn write(&self, address: u64, bytes: &[u8]) -> Result<(), Error> {
         // SAFETY: the caller vouches for the range, and `bytes` outlives the wait below.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuMemcpyHtoDAsync_v2(
                     address,
                     bytes.as_ptr().cast(),
@@ -230,7 +212,7 @@ impl Device for Cuda {
         // SAFETY: as in `write`.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuMemcpyDtoHAsync_v2(
                     bytes.as_mut_ptr().cast(),
                     address,
@@ -245,7 +227,10 @@ impl Device for Cuda {
     unsafe fn fill(&self, address: u64, byte: u8, length: u64) -> Result<(), Error> {
         // SAFETY: the caller vouches for the range.
         unsafe {
-            driver!(self, cuMemsetD8Async(address, byte, length as usize, self.raw(Stream::Own)))?
+            driver!(
+                self.context,
+                cuMemsetD8Async(address, byte, length as usize, self.raw(Stream::Own))
+            )?
         };
         self.synchronize()
     }
@@ -258,13 +243,13 @@ impl Device for Cuda {
     unsafe fn store(&self, side: &Resource, address: u64, word: u32) -> Result<(), Error> {
         // SAFETY: the caller vouches for the stream and the word.
         unsafe {
-            driver!(self, cuStreamWriteValue32_v2(side.handle as _, address, word, 0))?;
-            driver!(self, cuStreamSynchronize(side.handle as _))
+            driver!(self.context, cuStreamWriteValue32_v2(side.handle as _, address, word, 0))?;
+            driver!(self.context, cuStreamSynchronize(side.handle as _))
         }
     }
 
     fn load(&self, code: &[u8]) -> Result<Resource, Error> {
-        self.load_function(code)
+        loading::function(&self.context, code)
     }
 
     fn occupancy(&self, function: &Resource, threads: u32) -> Result<u32, Error> {
@@ -272,7 +257,7 @@ impl Device for Cuda {
         // SAFETY: the function is loaded, and declares its own shared memory.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuOccupancyMaxActiveBlocksPerMultiprocessor(
                     &mut blocks,
                     function.handle as _,
@@ -302,13 +287,13 @@ impl Device for Cuda {
             sharedMemBytes: 0,
             hStream: self.raw(stream),
             attrs: &mut early,
-            numAttrs: grid.overlap.into(),
+            numAttrs: grid.pdl.into(),
         };
         let mut parameters = [words.as_ptr() as *mut c_void];
         // SAFETY: the one parameter is the array of words, which the driver copies. The rest is the caller's.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuLaunchKernelEx(&config, grid.function as _, parameters.as_mut_ptr(), null_mut())
             )
         }
@@ -328,7 +313,7 @@ impl Device for Cuda {
         // SAFETY: while the stream captures, nothing runs. The capture ends whatever happens within it.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuStreamBeginCapture_v2(
                     stream,
                     sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED
@@ -337,9 +322,9 @@ impl Device for Cuda {
             let captured = launches
                 .iter()
                 .try_for_each(|launch| self.launch(launch.grid, &launch.words, Stream::Own));
-            let ended = driver!(self, cuStreamEndCapture(stream, &mut graph));
+            let ended = driver!(self.context, cuStreamEndCapture(stream, &mut graph));
             let made = captured.and(ended).and_then(|()| {
-                driver!(self, cuGraphInstantiateWithFlags(&mut executable, graph, 0))
+                driver!(self.context, cuGraphInstantiateWithFlags(&mut executable, graph, 0))
             });
             sys::cuGraphDestroy(graph);
             made?;
@@ -349,27 +334,31 @@ impl Device for Cuda {
             .context
             .own(executable as u64, |graph| unsafe { sys::cuGraphExecDestroy(graph as _) });
         // SAFETY: the graph is live, and uploading runs none of it.
-        unsafe { driver!(self, cuGraphUpload(executable, stream))? };
+        unsafe { driver!(self.context, cuGraphUpload(executable, stream))? };
         Ok(resource)
     }
 
     unsafe fn replay(&self, recording: &Resource) -> Result<(), Error> {
         // SAFETY: the graph is live, and the caller vouches for its launches.
-        unsafe { driver!(self, cuGraphLaunch(recording.handle as _, self.raw(Stream::Own))) }
+        unsafe {
+            driver!(self.context, cuGraphLaunch(recording.handle as _, self.raw(Stream::Own)))
+        }
     }
 
     fn start_timing(&self) -> Result<(), Error> {
         // SAFETY: the event and the stream are this device's.
-        unsafe { driver!(self, cuEventRecord(self.start.handle as _, self.raw(Stream::Own))) }
+        unsafe {
+            driver!(self.context, cuEventRecord(self.start.handle as _, self.raw(Stream::Own)))
+        }
     }
 
     fn stop_timing(&self) -> Result<Duration, Error> {
         let (start, stop, mut milliseconds) = (self.start.handle as _, self.stop.handle as _, 0.0);
         // SAFETY: as in `start_timing`, and the driver writes one number.
         unsafe {
-            driver!(self, cuEventRecord(stop, self.raw(Stream::Own)))?;
-            driver!(self, cuEventSynchronize(stop))?;
-            driver!(self, cuEventElapsedTime(&mut milliseconds, start, stop))?;
+            driver!(self.context, cuEventRecord(stop, self.raw(Stream::Own)))?;
+            driver!(self.context, cuEventSynchronize(stop))?;
+            driver!(self.context, cuEventElapsedTime(&mut milliseconds, start, stop))?;
         }
         Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
     }
@@ -382,7 +371,7 @@ impl Device for Cuda {
         let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the driver trades one value for the thread's, and the owner trades it back.
         unsafe {
-            driver!(self, cuThreadExchangeStreamCaptureMode(&mut mode))?;
+            driver!(self.context, cuThreadExchangeStreamCaptureMode(&mut mode))?;
             Ok(Some(
                 self.context.own(0, move |_| sys::cuThreadExchangeStreamCaptureMode(&mut { mode })),
             ))

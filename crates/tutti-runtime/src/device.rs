@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Error;
-use crate::order::Streams;
+use crate::error::Error;
+use crate::streams::{Stream, Streams};
 
 /// The bytes that [`Device::host_page`] gives.
 pub const HOST_PAGE: usize = 4096;
@@ -36,24 +36,15 @@ pub struct Parcel {
     pub file: Option<OwnedFd>,
 }
 
-/// The queue that a launch joins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
-    /// The rank's own.
-    Own,
-    /// A `cudaStream_t` or a `hipStream_t` of the caller's. The CPU takes its own instead.
-    Foreign(usize),
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     pub function: u64,
     pub blocks: u32,
     pub threads: u32,
-    pub wave: u32,
+    pub warp: u32,
     pub shared_bytes: u32,
-    /// Whether it may start before the previous launch has ended.
-    pub overlap: bool,
+    /// Whether it is a programmatic dependent launch, which may start before the previous one has ended.
+    pub pdl: bool,
 }
 
 #[derive(Clone, Debug)]

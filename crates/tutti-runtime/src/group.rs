@@ -1,60 +1,41 @@
-//! The ranks of one process, and how they agree with those of others.
+//! A group, as callers see it. Its parts do the work, and none of them knows it.
+
+mod calls;
+mod memory;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tutti_abi::state::{self, record};
-use tutti_bundle::{Platform, Topology};
+use tutti_bundle::{Platform, Program};
 
-use crate::abort::Aborted;
-use crate::buffer::Registry;
-use crate::device::{Devices, HOST_PAGE, Memory, Parcel, Placement, Resource};
-use crate::launch::Queue;
-use crate::options::{check, open};
-use crate::rendezvous::Peers;
-use crate::{Buffer, DeviceKind, Error, Options, UniqueId};
-
-/// Things that a queued launch uses.
-pub(crate) type Held = Arc<dyn Send + Sync>;
+use crate::abort::Aborter;
+use crate::allocator::Allocator;
+use crate::error::Error;
+use crate::kernel::Kernel;
+use crate::kind::DeviceKind;
+use crate::loading::Loader;
+use crate::options::Options;
+use crate::packed::Packed;
+use crate::queue::Queue;
+use crate::ranks::Ranks;
+use crate::rendezvous::UniqueId;
+use crate::state::State;
 
 /// Ranks that run kernels together. This process has all of them, or has joined as one.
 pub struct Group {
-    pub(crate) id: u64,
-    /// How many times it has been reset.
-    pub(crate) resets: u64,
-    pub(crate) options: Options,
-    pub(crate) world: u32,
-    /// The rank of the first of `devices`.
-    pub(crate) first: u32,
-    pub(crate) devices: Devices,
-    platform: Platform,
-    /// The most ranks on one GPU.
-    pub(crate) sharing: u32,
-    /// The other processes, if there are any.
-    pub(crate) peers: Option<Mutex<Peers>>,
-    pub(crate) symmetric: Registry,
-    /// Each rank's protocol state. It is there once the group is made.
-    pub(crate) state: Option<Buffer>,
-    pub(crate) records: Arc<[Resource]>,
-    /// The name and the source's name of each kernel that was loaded, by its tag.
-    pub(crate) tags: Mutex<Vec<crate::state::Tag>>,
-    pub(crate) queue: Queue,
-    pub(crate) aborted: Arc<Aborted>,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    options: Options,
+    /// It is dropped before the memory, so that peers hear of that without waiting for the GPU.
+    ranks: Ranks,
+    allocator: Allocator,
+    state: State,
+    queue: Queue,
+    /// Room for one launch, so that [`Group::launch_rank`] allocates nothing.
+    packed: Packed,
 }
 
 impl Group {
     /// All ranks in this process: one on each GPU if there are enough, and else sharing.
     pub fn new(kind: DeviceKind, world: u32, options: Options) -> Result<Self, Error> {
-        check(world, &options)?;
-        let devices = open(kind, Placement::Spread(world), &options)?;
-        let places: Vec<_> =
-            devices.iter().map(|device| device.unit().place.clone().into_bytes()).collect();
-        Self::assemble(kind, devices, 0, &places, None, options)
+        Self::on(Ranks::spread(kind, world, &options)?, options)
     }
 
     /// One rank, on GPU `ordinal`, of a group whose other ranks join with the same `id` on this machine.
@@ -68,105 +49,46 @@ impl Group {
         world: u32,
         options: Options,
     ) -> Result<Self, Error> {
-        check(world, &options)?;
-        if rank >= world {
-            return Err(Error::Call(format!("a group of {world} has no rank {rank}")));
-        }
-        let mut peers = Peers::connect(id, rank, world, options.deadline)?;
-        let Options { scratch_bytes, first_step, debug, .. } = options;
-        let task = format!(
-            "join {world} ranks on {kind:?} with {scratch_bytes} bytes of scratch, from step {first_step}, debug {debug}"
-        );
-        let mut devices = vec![];
-        let place = open(kind, Placement::On(ordinal), &options).map(|opened| {
-            devices = opened;
-            Parcel { bytes: devices[0].unit().place.clone().into(), file: None }
-        });
-        let places: Vec<_> =
-            peers.all_gather(&task, place)?.into_iter().map(|parcel| parcel.bytes).collect();
-        Self::assemble(kind, devices, rank, &places, Some(peers), options)
+        Self::on(Ranks::join(kind, ordinal, id, rank, world, &options)?, options)
     }
 
-    /// `places` says where each rank's hardware is.
-    fn assemble(
-        kind: DeviceKind,
-        devices: Devices,
-        first: u32,
-        places: &[Vec<u8>],
-        peers: Option<Peers>,
-        options: Options,
-    ) -> Result<Self, Error> {
-        static GROUPS: AtomicU64 = AtomicU64::new(0);
-        let beside = |place| places.iter().filter(|other| *other == place).count() as u32;
-        let sharing = places.iter().map(beside).max().unwrap_or(1);
-        let topology = match kind {
-            DeviceKind::Cpu => Topology::Host,
-            _ if sharing > 1 => Topology::Loopback,
-            _ => Topology::Separate,
-        };
-        const { assert!(record::WORDS as usize * 8 <= HOST_PAGE) };
-        let records = devices.iter().map(|device| device.host_page()).collect::<Result<_, _>>()?;
-        let mut group = Self {
-            id: GROUPS.fetch_add(1, Ordering::Relaxed),
-            resets: 0,
-            world: places.len() as u32,
-            first,
-            platform: Platform { device: devices[0].unit().name.clone(), topology },
-            sharing,
-            peers: peers.map(Mutex::new),
-            symmetric: Registry::default(),
-            state: None,
-            records,
-            tags: Mutex::default(),
-            queue: Queue::new(devices.len(), options.tracks_calls),
-            aborted: Arc::default(),
-            devices,
+    fn on(ranks: Ranks, options: Options) -> Result<Self, Error> {
+        let allocator = Allocator::default();
+        Ok(Self {
+            state: State::new(&ranks, &allocator, &options)?,
+            queue: Queue::new(&ranks, options.tracks_calls),
+            packed: Packed::with_room(),
             options,
-        };
-        group.state =
-            Some(group.allocate_with(state::BYTES.into(), Memory::Polled, |local, address| {
-                // SAFETY: the allocation is new, and as long as the image.
-                unsafe { group.devices[local].write(address, &group.initial_state(local)) }
-            })?);
-        Ok(group)
+            ranks,
+            allocator,
+        })
     }
 
     /// The `cudaStream_t` or `hipStream_t` that is the own stream of `rank`.
     pub fn stream(&self, rank: u32) -> Result<usize, Error> {
-        Ok(self.devices[self.local(rank)?].stream())
+        Ok(self.ranks.devices[self.ranks.local(rank)?].stream())
     }
 
     /// Runs `work` with the GPU of `rank` current on this thread, and then restores the thread's own.
     pub fn on_device<T>(&self, rank: u32, work: impl FnOnce() -> T) -> Result<T, Error> {
         let (mut work, mut result) = (Some(work), None);
-        self.devices[self.local(rank)?]
+        self.ranks.devices[self.ranks.local(rank)?]
             .select_for(&mut || result = work.take().map(|work| work()))?;
         Ok(result.expect("a device that is selected runs the work"))
     }
 
     pub fn world(&self) -> u32 {
-        self.world
+        self.ranks.world
     }
 
     /// The ranks that are in this process.
     pub fn ranks(&self) -> Range<u32> {
-        self.first..self.first + self.devices.len() as u32
+        self.ranks.own()
     }
 
     /// Whether they are all of its ranks.
     pub fn has_every_rank(&self) -> bool {
-        self.devices.len() == self.world as usize
-    }
-
-    /// The position of `rank` among this process's.
-    pub(crate) fn local(&self, rank: u32) -> Result<usize, Error> {
-        match self.ranks().contains(&rank) {
-            true => Ok((rank - self.first) as usize),
-            false => Err(Error::Call(format!(
-                "rank {rank} is not among this process's ranks, {:?}",
-                self.ranks()
-            ))),
-        }
+        self.ranks.devices.len() == self.ranks.world as usize
     }
 
     pub fn options(&self) -> &Options {
@@ -174,42 +96,51 @@ impl Group {
     }
 
     pub fn platform(&self) -> &Platform {
-        &self.platform
+        &self.ranks.platform
     }
 
     /// The names of the targets whose programs this group can load, best first.
     pub fn targets(&self) -> &'static [&'static str] {
-        let lists = self.devices.iter().map(|device| device.unit().targets);
+        let lists = self.ranks.devices.iter().map(|device| device.unit().targets);
         lists.min_by_key(|targets| targets.len()).unwrap_or_default()
-    }
-
-    pub(crate) fn is_joined(&self) -> bool {
-        self.peers.is_some()
-    }
-
-    /// Each process's parcel, in rank order. See [`Peers::all_gather`].
-    pub(crate) fn trade(
-        &self,
-        task: &str,
-        own: Result<Parcel, Error>,
-    ) -> Result<Vec<Parcel>, Error> {
-        match &self.peers {
-            Some(peers) => lock(peers).all_gather(task, own),
-            None => own.map(|own| vec![own]),
-        }
     }
 
     /// Every process's `bytes`, at most 64 KiB of them, in rank order. All must name the same `task`,
     /// in words that follow "rank 2 wants to".
     pub fn agree(&self, task: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
-        let parcels = self.trade(task, Ok(Parcel { bytes: bytes.into(), file: None }))?;
-        Ok(parcels.into_iter().map(|parcel| parcel.bytes).collect())
+        self.ranks.agree(task, bytes)
+    }
+
+    /// A program that was [changed](Program::check_seal) after it was compiled or read is refused.
+    ///
+    /// In a joined group, it fails on all ranks unless all load the same code under the same plan.
+    pub fn load(&self, program: &Program) -> Result<Kernel, Error> {
+        let loader = Loader::new(&self.ranks, &self.options, program);
+        loader.load(|| self.state.tag(program))
+    }
+
+    /// Reports the kernels that have failed so far, without waiting for any.
+    pub fn faults(&self) -> Result<(), Error> {
+        self.state.faults(&self.ranks)
+    }
+
+    /// Makes the group fit for calls again after a kernel has failed. Every process must do so, with
+    /// no call left on a stream of its own. Buffers and kernels stay, and recordings are void.
+    pub fn reset(&mut self) -> Result<(), Error> {
+        self.queue.drain(&self.ranks)?;
+        // SAFETY: the queue has just been drained.
+        unsafe { self.state.reset(&self.ranks) }
+    }
+
+    /// A handle with which another thread can end this group's waits.
+    pub fn aborter(&self) -> Result<Aborter, Error> {
+        Aborter::new(&self.ranks, &self.state)
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         // Kernels still use the state. They end, by the deadline at the latest.
-        drop(self.drain());
+        drop(self.queue.drain(&self.ranks));
     }
 }

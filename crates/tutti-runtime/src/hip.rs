@@ -18,11 +18,11 @@ use hip_sys::hiprt::{
 use tutti_abi::ENTRY;
 
 use self::calls::{Status, hip};
-use crate::Error;
 use crate::device::{
-    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Stream, Unit,
+    Device, Devices, Grid, HOST_PAGE, Launch, Memory, Parcel, Placement, Resource, Unit,
 };
-use crate::order::Streams;
+use crate::error::Error;
+use crate::streams::{Stream, Streams};
 
 const MALLOC_UNCACHED: u32 = 3;
 const IPC_LAZY_PEER_ACCESS: u32 = 1;
@@ -30,7 +30,7 @@ const LAUNCH_BUFFER_POINTER: usize = 1;
 const LAUNCH_BUFFER_SIZE: usize = 2;
 const LAUNCH_END: usize = 3;
 
-/// The threads that a compute unit holds whatever scalar registers they use: six waves on each of
+/// The threads that a compute unit holds whatever scalar registers they use: six warps on each of
 /// four SIMDs. A grid that spins must not depend on HIP's count to include that limit.
 const SURELY_RESIDENT: u32 = 6 * 4 * 64;
 
@@ -79,7 +79,7 @@ struct Hip {
     stream: Resource,
     start: Resource,
     stop: Resource,
-    /// The event of each [`Link`](crate::order::Link).
+    /// The event of each [`Link`](crate::streams::Link).
     links: [Resource; 2],
 }
 

@@ -6,15 +6,18 @@ use std::sync::{Arc, Mutex};
 use tutti_bundle::{Plan, Program, Settings, Step};
 use tutti_plan::{DispatchKey, GridLimit, most_tiles, planned_blocks};
 
-use crate::Error;
+use crate::buffer::Buffer;
 use crate::device::Resource;
-use crate::scratch::Scratch;
+use crate::error::Error;
+use crate::lock::lock;
+use crate::ranks::Ranks;
+use crate::scratch::{Lifetime, Scratch, Supply};
 
 /// Clones share the code and the scratch.
 #[derive(Clone)]
 pub struct Kernel {
     pub(crate) loaded: Arc<Loaded>,
-    pub(crate) plan: Plan,
+    plan: Plan,
     pub(crate) allows_overlap: bool,
     pub(crate) scratch: Arc<Mutex<Scratch>>,
 }
@@ -46,6 +49,17 @@ pub struct Dispatch {
 }
 
 impl Kernel {
+    pub(crate) fn new(loaded: Loaded, plan: Plan) -> Self {
+        Self { loaded: Arc::new(loaded), plan, allows_overlap: false, scratch: Arc::default() }
+    }
+
+    pub(crate) fn check_group(&self, ranks: &Ranks) -> Result<(), Error> {
+        match self.loaded.group == ranks.id {
+            true => Ok(()),
+            false => Err(Error::Call("the kernel was loaded by another group".into())),
+        }
+    }
+
     pub fn program(&self) -> &Program {
         &self.loaded.program
     }
@@ -70,8 +84,25 @@ impl Kernel {
     }
 
     /// The most blocks that any call of variant `number` launches.
-    pub(crate) fn most_blocks(&self, number: usize) -> u32 {
+    fn most_blocks(&self, number: usize) -> u32 {
         self.loaded.variants[&number].limit.largest_grid(planned_blocks(&self.plan, number))
+    }
+
+    /// The exchange buffers for a launch of variant `number` on `blocks`, if it has any.
+    pub(crate) fn exchange_buffers(
+        &self,
+        supply: Supply,
+        number: usize,
+        blocks: u32,
+        lifetime: Lifetime,
+    ) -> Result<Option<Buffer>, Error> {
+        let variant = &self.program().variants[number];
+        let Some(rows) = variant.mailboxes else { return Ok(None) };
+        // Where growing would take other processes, or keep the old rows, there is no growing.
+        let grows = lifetime == Lifetime::Launch && !supply.ranks.is_joined();
+        let blocks = if grows { blocks } else { self.most_blocks(number) };
+        let key = (number, variant.scratch.len());
+        lock(&self.scratch).exchange_buffers(supply, key, rows, blocks, lifetime).map(Some)
     }
 
     /// The variant and the blocks for these scalars. They depend only on those that ranks agree on.

@@ -3,6 +3,7 @@
 //! A [`Program`](tutti_bundle::Program) is machine code: read only bundles that you trust.
 
 mod abort;
+mod allocator;
 mod buffer;
 mod call;
 mod cpu;
@@ -13,26 +14,32 @@ mod group;
 #[cfg(feature = "hip")]
 mod hip;
 mod kernel;
-mod launch;
+mod kind;
 mod loading;
+mod lock;
 mod options;
 mod order;
-mod pack;
+mod packed;
+mod packer;
+mod queue;
+mod ranks;
 mod recording;
 mod rendezvous;
 mod scratch;
 mod state;
+mod streams;
 
 pub use abort::Aborter;
 pub use buffer::{Buffer, View};
 pub use call::{Arguments, Call};
-pub use device::Stream;
 pub use error::{Error, Fault};
 pub use group::Group;
 pub use kernel::{Dispatch, Kernel};
-pub use options::{DeviceKind, Options};
-pub use pack::Pointer;
+pub use kind::DeviceKind;
+pub use options::Options;
+pub use packer::Pointer;
 pub use recording::Recording;
 pub use rendezvous::UniqueId;
+pub use streams::Stream;
 pub use tutti_abi::Number;
 pub use tutti_bundle as bundle;

@@ -5,32 +5,7 @@ use std::time::Duration;
 use tutti_abi::MAX_WORLD;
 use tutti_plan::ScratchLimit;
 
-use crate::device::{Devices, Placement};
-use crate::{Error, cpu, cuda};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    Cpu,
-    Cuda,
-    /// It needs the feature `hip`.
-    Hip,
-}
-
-impl std::str::FromStr for DeviceKind {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        match name {
-            "cpu" => Ok(Self::Cpu),
-            "cuda" => Ok(Self::Cuda),
-            "hip" => Ok(Self::Hip),
-            _ => Err(Error::Call(format!(
-                "there is no device `{name}`; the devices are cuda, hip and cpu"
-            ))),
-        }
-    }
-}
+use crate::error::Error;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -50,9 +25,9 @@ pub struct Options {
     pub debug: bool,
     /// For tests on the CPU: runs threads and blocks in a random order drawn from this seed.
     pub shuffle: Option<u64>,
-    /// For tests on the CPU: prefers the target `host64`, which has AMD's waves and choices.
+    /// For tests on the CPU: prefers the target `host64`, which has AMD's warps of 64 and its choices.
     pub wide_waves: bool,
-    /// For tests of counters that wrap: the count from which steps start.
+    /// For tests of counters that wrap: the epoch of the first exchange.
     pub first_step: u32,
 }
 
@@ -77,31 +52,6 @@ impl Options {
     pub fn for_processes() -> Self {
         let debug = std::env::var_os("TUTTI_DEBUG").is_some_and(|value| value == "1");
         Self { deadline: Duration::from_secs(600), side_by_side: 2, debug, ..Self::default() }
-    }
-}
-
-impl DeviceKind {
-    /// The number of the GPU that is current on this thread.
-    pub fn current(self) -> Result<u32, Error> {
-        match self {
-            Self::Cuda => cuda::current(),
-            #[cfg(feature = "hip")]
-            Self::Hip => crate::hip::current(),
-            _ => Ok(0),
-        }
-    }
-}
-
-pub fn open(kind: DeviceKind, placement: Placement, options: &Options) -> Result<Devices, Error> {
-    match kind {
-        DeviceKind::Cpu => cpu::open(placement, options),
-        DeviceKind::Cuda => cuda::open(placement, options),
-        #[cfg(feature = "hip")]
-        DeviceKind::Hip => crate::hip::open(placement),
-        #[cfg(not(feature = "hip"))]
-        DeviceKind::Hip => Err(Error::Unavailable(
-            "HIP is not available: this Tutti was built without the feature `hip`".into(),
-        )),
     }
 }
 

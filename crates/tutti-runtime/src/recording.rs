@@ -1,11 +1,12 @@
 //! Calls that are recorded once and replayed as one: on a GPU, a graph for each rank.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use crate::device::{Launch, Resource, Stream};
-use crate::group::Held;
-use crate::{Call, Error, Group, Kernel};
+use crate::device::{Launch, Resource};
+use crate::error::Error;
+use crate::queue::{Held, Queue, following};
+use crate::ranks::Ranks;
+use crate::streams::Stream;
 
 /// A replay uses the same buffers as the recorded calls, with whatever they then hold.
 pub struct Recording(Arc<Graphs>);
@@ -17,61 +18,51 @@ struct Graphs {
     _held: Vec<Held>,
 }
 
-impl Group {
-    /// Records `calls`, in order, `repeats` times over. Nothing runs.
-    pub fn record(
-        &mut self,
-        calls: &[(&Kernel, &Call)],
+impl Recording {
+    /// Each of `calls` is a launch for each rank, and `held` is what they use.
+    pub(crate) fn new(
+        ranks: &Ranks,
+        resets: u64,
+        calls: &[Vec<Launch>],
         repeats: usize,
-    ) -> Result<Recording, Error> {
-        let (prepared, held): (Vec<_>, Vec<_>) = calls
-            .iter()
-            .map(|(kernel, call)| self.prepare(kernel, call))
-            .collect::<Result<_, _>>()?;
+        held: Vec<Held>,
+    ) -> Result<Self, Error> {
         let record = |local: usize| {
             let mut previous = None;
             let next = |launches: &Vec<Launch>| {
                 let Launch { grid, words } = launches[local].clone();
-                Launch { grid: self.following(previous.replace(grid.function), grid), words }
+                Launch { grid: following(ranks, previous.replace(grid.function), grid), words }
             };
             let launches: Vec<_> =
-                std::iter::repeat_n(&prepared, repeats).flatten().map(next).collect();
-            self.devices[local].record(&launches)
+                std::iter::repeat_n(calls, repeats).flatten().map(next).collect();
+            ranks.devices[local].record(&launches)
         };
-        let ranks = (0..self.devices.len()).map(record).collect::<Result<_, _>>()?;
-        let graphs = Arc::new(Graphs { group: self.id, resets: self.resets, ranks, _held: held });
-        // A device may still be taking the recording in.
-        self.queue.in_flight.push(graphs.clone());
-        Ok(Recording(graphs))
+        let graphs = (0..ranks.devices.len()).map(record).collect::<Result<_, _>>()?;
+        Ok(Self(Arc::new(Graphs { group: ranks.id, resets, ranks: graphs, _held: held })))
     }
 
-    /// Queues the recorded calls on every rank, and returns without waiting for them.
-    pub fn replay(&mut self, recording: &Recording) -> Result<(), Error> {
-        self.start(recording, false)
+    pub(crate) fn held(&self) -> Held {
+        self.0.clone()
     }
 
-    /// Replays with nothing else running, and gives the time that the last rank to start took.
-    pub fn time(&mut self, recording: &Recording) -> Result<Duration, Error> {
-        self.synchronize()?;
-        self.start(recording, true)?;
-        let elapsed = self.devices[self.devices.len() - 1].stop_timing()?;
-        self.synchronize().map(|()| elapsed)
-    }
-
-    fn start(&mut self, Recording(graphs): &Recording, timed: bool) -> Result<(), Error> {
-        if (graphs.group, graphs.resets) != (self.id, self.resets) {
-            return Err(Error::Call(
+    pub(crate) fn check_group(&self, ranks: &Ranks, resets: u64) -> Result<(), Error> {
+        match (self.0.group, self.0.resets) == (ranks.id, resets) {
+            true => Ok(()),
+            false => Err(Error::Call(
                 "the recording was made by another group, or before a reset".into(),
-            ));
+            )),
         }
-        self.make_room()?;
-        self.queue.in_flight.push(graphs.clone());
-        for (local, graph) in graphs.ranks.iter().enumerate() {
+    }
+
+    /// Queues it on each of the ranks that made it. If it is `timed`, the last starts its stopwatch.
+    pub(crate) fn start(&self, ranks: &Ranks, queue: &mut Queue, timed: bool) -> Result<(), Error> {
+        queue.hold(self.held());
+        for (local, graph) in self.0.ranks.iter().enumerate() {
             // SAFETY: the launches were checked when they were recorded, and all they use is held.
             // Whoever gave the previous call a stream has vouched for that.
             unsafe {
-                self.in_order(local, Stream::Own, None, |device, _| {
-                    if timed && local + 1 == graphs.ranks.len() {
+                queue.in_order(ranks, local, Stream::Own, None, |device, _| {
+                    if timed && local + 1 == self.0.ranks.len() {
                         device.start_timing()?;
                     }
                     device.replay(graph)

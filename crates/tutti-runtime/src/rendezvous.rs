@@ -16,8 +16,8 @@ use rustix::net::{
 };
 use tutti_bundle::digest;
 
-use crate::Error;
 use crate::device::Parcel;
+use crate::error::Error;
 
 /// What lets processes of one machine [join](crate::Group::join) one group. One rank makes it, and
 /// the caller carries it to the others. It serves once.

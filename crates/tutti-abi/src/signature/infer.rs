@@ -1,7 +1,7 @@
 //! A call's dimensions, from the shapes of its tensors.
 
-use super::{MAX_BYTES, Signature, SignatureError, Tensor};
-use crate::Size;
+use super::{MAX_BYTES, Signature, Tensor};
+use crate::{SignatureError, Size};
 
 /// If `size` has one unknown scalar and grows with it: that scalar, and its least value at which
 /// `size` reaches `length`.

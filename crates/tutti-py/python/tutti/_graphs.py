@@ -7,7 +7,8 @@ one says what the kernel is and who runs it, as in
 
 import warnings
 import weakref
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
@@ -15,11 +16,18 @@ from torch._subclasses.fake_tensor import is_fake
 from ._autograd import Record
 from ._native import Error
 
-if TYPE_CHECKING:
-    from ._kernel import Kernel
+
+class Launcher(Protocol):
+    """What the operator needs of a loaded kernel."""
+
+    _tensors: list[tuple[str, str, list[Any]]]
+
+    @property
+    def _launch(self) -> Callable[[tuple[torch.Tensor, ...], dict[str, Any], bool], bool]: ...
+
 
 # By the part of the name after the colon.
-loaded: "weakref.WeakValueDictionary[str, Kernel]" = weakref.WeakValueDictionary()
+loaded: "weakref.WeakValueDictionary[str, Launcher]" = weakref.WeakValueDictionary()
 
 _library = torch.library.Library("tutti", "FRAGMENT")
 # `names` are those of the other arguments' items, in order. The last written is the communicator's

@@ -1,4 +1,4 @@
-//! Which threads of a block can run, and which wait for their wave or for the whole block.
+//! Which threads of a block can run, and which wait for their warp or for the whole block.
 //! As on a GPU, nothing waits for a thread that has ended.
 
 /// A thread's number, and the answer to its latest request.
@@ -23,19 +23,19 @@ impl Meeting {
 
 pub struct Meetings {
     pub ready: Vec<Ready>,
-    /// The threads of a wave.
-    pub wave: usize,
-    waves: Vec<Meeting>,
+    /// The threads of a warp.
+    pub warp: usize,
+    warps: Vec<Meeting>,
     block: Meeting,
 }
 
 impl Meetings {
-    pub fn new(threads: usize, wave: usize) -> Self {
-        let starts = (0..threads).step_by(wave);
+    pub fn new(threads: usize, warp: usize) -> Self {
+        let starts = (0..threads).step_by(warp);
         Self {
             ready: (0..threads).map(|thread| (thread, 0)).collect(),
-            wave,
-            waves: starts.map(|start| Meeting::of(wave.min(threads - start))).collect(),
+            warp,
+            warps: starts.map(|start| Meeting::of(warp.min(threads - start))).collect(),
             block: Meeting::of(threads),
         }
     }
@@ -49,25 +49,25 @@ impl Meetings {
     }
 
     pub fn shuffle(&mut self, thread: usize, value: u64) {
-        self.waves[thread / self.wave].arrived.push((thread, value));
+        self.warps[thread / self.warp].arrived.push((thread, value));
     }
 
     pub fn end(&mut self, thread: usize) {
-        self.waves[thread / self.wave].live -= 1;
+        self.warps[thread / self.warp].live -= 1;
         self.block.live -= 1;
     }
 
     /// Makes the threads of each complete meeting ready, and returns whether there was one.
     pub fn release(&mut self) -> bool {
         let before = self.ready.len();
-        for wave in self.waves.iter_mut().filter(|wave| wave.is_complete()) {
+        for warp in self.warps.iter_mut().filter(|warp| warp.is_complete()) {
             let mut offers = [0; 64];
-            wave.arrived.iter().for_each(|&(thread, value)| offers[thread % self.wave] = value);
+            warp.arrived.iter().for_each(|&(thread, value)| offers[thread % self.warp] = value);
             let answer = |(thread, value): (usize, u64)| {
-                let lane = (thread % self.wave) ^ (value >> 32) as usize;
+                let lane = (thread % self.warp) ^ (value >> 32) as usize;
                 (thread, offers.get(lane).copied().unwrap_or(0))
             };
-            self.ready.extend(wave.arrived.drain(..).map(answer));
+            self.ready.extend(warp.arrived.drain(..).map(answer));
         }
         if self.block.is_complete() {
             let any = self.block.arrived.iter().fold(0, |any, (_, value)| any | value);

@@ -61,18 +61,18 @@ impl Scheduler {
         };
         let mut blocks: Vec<Block> =
             (0..launch.grid.blocks).map(|block| self.start_block(launch, entry, block)).collect();
-        // Under a seed, one block lags far behind the others, as does one wave of every block.
+        // Under a seed, one block lags far behind the others, as does one warp of every block.
         let lagging = self.random.as_mut().map(|random| {
             (
                 random.usize(..blocks.len()),
-                random.usize(..launch.grid.threads as usize) / launch.grid.wave as usize,
+                random.usize(..launch.grid.threads as usize) / launch.grid.warp as usize,
             )
         });
         while !blocks.iter().all(|block| block.meetings.have_ended()) {
             let mut paused = false;
             for (number, block) in blocks.iter_mut().enumerate() {
                 if !self.skips(lagging.is_some_and(|(block, _)| block == number)) {
-                    paused |= self.run_block(block, lagging.map(|(_, wave)| wave));
+                    paused |= self.run_block(block, lagging.map(|(_, warp)| warp));
                 }
             }
             if paused {
@@ -109,7 +109,7 @@ impl Scheduler {
         let stacks = self.stacks.drain(self.stacks.len() - launch.grid.threads as usize..);
         Block {
             threads: (0..).zip(stacks).map(start).collect(),
-            meetings: Meetings::new(launch.grid.threads as usize, launch.grid.wave as usize),
+            meetings: Meetings::new(launch.grid.threads as usize, launch.grid.warp as usize),
             _shared: shared,
         }
     }
@@ -119,7 +119,7 @@ impl Scheduler {
     }
 
     /// Runs the block until it ends or must wait for another, and returns whether it does wait.
-    fn run_block(&mut self, block: &mut Block, lagging_wave: Option<usize>) -> bool {
+    fn run_block(&mut self, block: &mut Block, lagging_warp: Option<usize>) -> bool {
         let (Block { threads, meetings, .. }, mut turn) = (block, vec![]);
         loop {
             std::mem::swap(&mut turn, &mut meetings.ready);
@@ -128,7 +128,7 @@ impl Scheduler {
             }
             let mut paused = false;
             for (thread, answer) in turn.drain(..) {
-                if self.skips(lagging_wave == Some(thread / meetings.wave)) {
+                if self.skips(lagging_warp == Some(thread / meetings.warp)) {
                     meetings.ready.push((thread, answer));
                     continue;
                 }

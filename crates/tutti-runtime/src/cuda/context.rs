@@ -5,12 +5,12 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{DriverError, result};
 
-use super::failed;
-use crate::Error;
+use super::calls::failed;
 use crate::device::Resource;
+use crate::error::Error;
 
 pub struct Context {
     raw: usize,
@@ -63,6 +63,12 @@ impl Context {
 
     pub fn raw(&self) -> sys::CUcontext {
         self.raw as _
+    }
+
+    pub fn attribute(&self, attribute: Attribute) -> Result<i32, Error> {
+        // SAFETY: the device is the driver's.
+        unsafe { result::device::get_attribute(self.device, attribute) }
+            .map_err(failed("asking about the GPU"))
     }
 
     pub fn enter(&self) -> Result<Entered, DriverError> {

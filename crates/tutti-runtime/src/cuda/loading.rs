@@ -2,15 +2,16 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUjit_option};
 use tutti_abi::ENTRY;
 
-use super::{Cuda, driver, failed};
-use crate::Error;
+use super::calls::{driver, failed};
+use super::context::Context;
 use crate::device::Resource;
-use crate::group::lock;
+use crate::error::Error;
+use crate::lock::lock;
 
 const LOG_BYTES: usize = 2048;
 
@@ -28,56 +29,52 @@ impl Drop for Used {
     }
 }
 
-impl Cuda {
-    /// It loads a library, since threads can assemble those side by side. They take turns at modules,
-    /// and the driver's linker gives code with more registers.
-    pub(super) fn load_function(&self, code: &[u8]) -> Result<Resource, Error> {
-        let unused = std::mem::take(&mut *lock(&UNUSED));
-        for (library, _log, _options) in unused {
-            // SAFETY: it is unloaded once, and belongs to no one context.
-            unsafe { driver!(self, cuLibraryUnload(library as _)).ok() };
-        }
-        let [text, entry] =
-            [code, ENTRY.as_bytes()].map(|bytes| CString::new(bytes).unwrap_or_default());
-        let (mut library, mut module, mut function) = (null_mut(), null_mut(), null_mut());
-        let mut log = vec![0u8; LOG_BYTES];
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = vec![log.as_mut_ptr() as usize, LOG_BYTES - 1];
-        let explain = |error: Error, log: &[u8]| {
-            Error::Program(format!(
-                "{error} {}",
-                CStr::from_bytes_until_nul(log).unwrap_or_default().to_string_lossy()
-            ))
-        };
-        let (text, settings) = (text.as_ptr().cast(), values.as_mut_ptr().cast());
-        // SAFETY: the text ends in a zero, and the driver copies it. The log comes with its size.
-        unsafe {
-            driver!(
-                self,
-                cuLibraryLoadData(
-                    &mut library,
-                    text,
-                    options.as_mut_ptr(),
-                    settings,
-                    2,
-                    null_mut(),
-                    null_mut(),
-                    0
-                )
-            )
-        }
-        .map_err(|error| explain(error, &log))?;
-        let used = Used((library as usize, log, values));
-        // SAFETY: the library is live. This loads the function now, and not while a peer spins.
-        unsafe {
-            driver!(self, cuLibraryGetModule(&mut module, library)).and_then(|()| {
-                driver!(self, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
-            })
-        }
-        .map_err(|error| explain(error, &used.0.1))?;
-        Ok(Resource { handle: function as u64, owner: Box::new((used, self.context.clone())) })
+/// It loads a library, since threads can assemble those side by side. They take turns at modules,
+/// and the driver's linker gives code with more registers.
+pub fn function(context: &Arc<Context>, code: &[u8]) -> Result<Resource, Error> {
+    let unused = std::mem::take(&mut *lock(&UNUSED));
+    for (library, _log, _options) in unused {
+        // SAFETY: it is unloaded once, and belongs to no one context.
+        unsafe { driver!(context, cuLibraryUnload(library as _)).ok() };
     }
+    let [text, entry] =
+        [code, ENTRY.as_bytes()].map(|bytes| CString::new(bytes).unwrap_or_default());
+    let (mut library, mut module, mut function) = (null_mut(), null_mut(), null_mut());
+    let mut log = vec![0u8; LOG_BYTES];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = vec![log.as_mut_ptr() as usize, LOG_BYTES - 1];
+    let explain = |error: Error, log: &[u8]| {
+        Error::Program(format!(
+            "{error} {}",
+            CStr::from_bytes_until_nul(log).unwrap_or_default().to_string_lossy()
+        ))
+    };
+    let (text, settings) = (text.as_ptr().cast(), values.as_mut_ptr().cast());
+    // SAFETY: the text ends in a zero, and the driver copies it. The log comes with its size.
+    unsafe {
+        driver!(
+            context,
+            cuLibraryLoadData(
+                &mut library,
+                text,
+                options.as_mut_ptr(),
+                settings,
+                2,
+                null_mut(),
+                null_mut(),
+                0
+            )
+        )
+    }
+    .map_err(|error| explain(error, &log))?;
+    let used = Used((library as usize, log, values));
+    // SAFETY: the library is live. This loads the function now, and not while a peer spins.
+    unsafe {
+        driver!(context, cuLibraryGetModule(&mut module, library)).and_then(|()| {
+            driver!(context, cuModuleGetFunction(&mut function, module, entry.as_ptr()))
+        })
+    }
+    .map_err(|error| explain(error, &used.0.1))?;
+    Ok(Resource { handle: function as u64, owner: Box::new((used, context.clone())) })
 }

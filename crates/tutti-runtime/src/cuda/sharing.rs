@@ -1,16 +1,24 @@
 //! Memory that other processes can map, through the driver's virtual memory and a file descriptor.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUmemAllocationHandleType as HandleType, CUresult};
 
-use super::{Cuda, driver, failed};
-use crate::Error;
+use super::calls::{driver, failed};
+use super::context::Context;
 use crate::device::{Memory, Parcel, Resource};
+use crate::error::Error;
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-impl Cuda {
+pub struct Sharing<'a> {
+    pub context: &'a Arc<Context>,
+    /// Whether waiting for the group covers the calls on the caller's streams.
+    pub tracks_calls: bool,
+}
+
+impl Sharing<'_> {
     /// What to allocate for `bytes`, and its length.
     fn properties(&self, bytes: u64) -> Result<(sys::CUmemAllocationProp, usize), Error> {
         // SAFETY: the properties are plain data, for which zeros are valid.
@@ -22,7 +30,9 @@ impl Cuda {
         properties.location.id = self.context.device;
         let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: the driver writes one number.
-        unsafe { driver!(self, cuMemGetAllocationGranularity(&mut granule, &properties, least))? };
+        unsafe {
+            driver!(self.context, cuMemGetAllocationGranularity(&mut granule, &properties, least))?
+        };
         let length = (bytes.max(1) as usize).checked_next_multiple_of(granule.max(1));
         Ok((properties, length.ok_or(Error::OutOfMemory(bytes))?))
     }
@@ -42,10 +52,10 @@ impl Cuda {
             (self.context.clone(), memory != Memory::Polled && !self.tracks_calls);
         // SAFETY: the range is this function's own, and its owners unmap and free it once, in that order.
         unsafe {
-            driver!(self, cuMemAddressReserve(&mut address, length, 0, 0, 0))?;
+            driver!(self.context, cuMemAddressReserve(&mut address, length, 0, 0, 0))?;
             let range =
                 self.context.own(address, move |address| sys::cuMemAddressFree(address, length));
-            driver!(self, cuMemMap(address, length, 0, held.handle, 0))?;
+            driver!(self.context, cuMemMap(address, length, 0, held.handle, 0))?;
             let mapping = self.context.own(address, move |address| {
                 // Unlike freeing, unmapping does not wait for the kernels that use the memory.
                 if lent {
@@ -55,21 +65,19 @@ impl Cuda {
                 }
                 sys::cuMemUnmap(address, length)
             });
-            driver!(self, cuMemSetAccess(address, length, &access, 1)).map_err(|error| {
-                Error::Unavailable(format!(
-                    "GPU {} has no peer access to another rank's GPU ({error})",
-                    self.context.device
-                ))
-            })?;
+            driver!(self.context, cuMemSetAccess(address, length, &access, 1)).map_err(
+                |error| {
+                    Error::Unavailable(format!(
+                        "GPU {} has no peer access to another rank's GPU ({error})",
+                        self.context.device
+                    ))
+                },
+            )?;
             Ok(Resource { handle: address, owner: Box::new((mapping, range)) })
         }
     }
 
-    pub(super) fn create_shared(
-        &self,
-        bytes: u64,
-        memory: Memory,
-    ) -> Result<(Resource, Parcel), Error> {
+    pub fn create(&self, bytes: u64, memory: Memory) -> Result<(Resource, Parcel), Error> {
         let ((properties, length), mut handle, mut descriptor) = (self.properties(bytes)?, 0, -1);
         let _entered = self.context.enter().map_err(failed("selecting a GPU"))?;
         // SAFETY: the driver writes one handle.
@@ -81,7 +89,7 @@ impl Cuda {
         // SAFETY: the driver writes one new descriptor, which nothing else owns.
         let file = unsafe {
             driver!(
-                self,
+                self.context,
                 cuMemExportToShareableHandle((&raw mut descriptor).cast(), handle, DESCRIPTOR, 0)
             )?;
             OwnedFd::from_raw_fd(descriptor)
@@ -89,17 +97,12 @@ impl Cuda {
         Ok((self.map(&held, bytes, memory)?, Parcel { bytes: vec![], file: Some(file) }))
     }
 
-    pub(super) fn open_shared(
-        &self,
-        bytes: u64,
-        memory: Memory,
-        parcel: Parcel,
-    ) -> Result<Resource, Error> {
+    pub fn open(&self, bytes: u64, memory: Memory, parcel: Parcel) -> Result<Resource, Error> {
         let (file, mut handle) = (parcel.file.ok_or_else(Error::foreign_memory)?, 0);
         // SAFETY: the driver checks the descriptor, and writes one handle.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuMemImportFromShareableHandle(&mut handle, file.as_raw_fd() as _, DESCRIPTOR)
             )?
         };

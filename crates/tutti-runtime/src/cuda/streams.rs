@@ -4,10 +4,10 @@ use std::ptr::{null, null_mut};
 
 use cudarc::driver::sys::{self, CUstreamCaptureStatus as Status};
 
-use super::{Cuda, driver, failed};
-use crate::Error;
-use crate::device::Stream;
-use crate::order::{Capture, Link, Node, Streams};
+use super::Cuda;
+use super::calls::{driver, failed};
+use crate::error::Error;
+use crate::streams::{Capture, Link, Node, Stream, Streams};
 
 impl Cuda {
     fn event(&self, link: Link) -> sys::CUevent {
@@ -22,7 +22,7 @@ impl Streams for Cuda {
         // SAFETY: the caller vouches for the stream, and the driver writes one of each.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuStreamGetCaptureInfo_v2(
                     self.raw(stream),
                     &mut status,
@@ -39,25 +39,31 @@ impl Streams for Cuda {
 
     unsafe fn record_event(&self, link: Link, stream: Stream) -> Result<(), Error> {
         // SAFETY: the caller vouches for the stream, and the event is this device's.
-        unsafe { driver!(self, cuEventRecord(self.event(link), self.raw(stream))) }
+        unsafe { driver!(self.context, cuEventRecord(self.event(link), self.raw(stream))) }
     }
 
     unsafe fn wait_for_event(&self, link: Link, stream: Stream) -> Result<(), Error> {
         // SAFETY: likewise.
-        unsafe { driver!(self, cuStreamWaitEvent(self.raw(stream), self.event(link), 0)) }
+        unsafe { driver!(self.context, cuStreamWaitEvent(self.raw(stream), self.event(link), 0)) }
     }
 
     fn finish(&self) -> Result<(), Error> {
         // SAFETY: the event is this device's.
-        unsafe { driver!(self, cuEventSynchronize(self.event(Link::Running))) }
+        unsafe { driver!(self.context, cuEventSynchronize(self.event(Link::Running))) }
     }
 
     unsafe fn add_event_nodes(&self, graph: usize) -> Result<[Node; 2], Error> {
         let (mut wait, mut record, event) = (null_mut(), null_mut(), self.event(Link::Running));
         // SAFETY: the caller vouches for the graph, and the driver writes one handle each time.
         unsafe {
-            driver!(self, cuGraphAddEventWaitNode(&mut wait, graph as _, null(), 0, event))?;
-            driver!(self, cuGraphAddEventRecordNode(&mut record, graph as _, null(), 0, event))?;
+            driver!(
+                self.context,
+                cuGraphAddEventWaitNode(&mut wait, graph as _, null(), 0, event)
+            )?;
+            driver!(
+                self.context,
+                cuGraphAddEventRecordNode(&mut record, graph as _, null(), 0, event)
+            )?;
         }
         Ok([Node(wait as usize), Node(record as usize)])
     }
@@ -67,7 +73,7 @@ impl Streams for Cuda {
         // SAFETY: the caller vouches for both.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuStreamUpdateCaptureDependencies(self.raw(stream), &mut (node as _), 1, add as _)
             )
         }
@@ -78,7 +84,7 @@ impl Streams for Cuda {
         // SAFETY: the caller vouches for the stream, and the driver gives an array with its length.
         unsafe {
             driver!(
-                self,
+                self.context,
                 cuStreamGetCaptureInfo_v2(
                     self.raw(stream),
                     &mut status,
@@ -95,14 +101,20 @@ impl Streams for Cuda {
     unsafe fn add_edge(&self, graph: usize, from: Node, to: Node) -> Result<(), Error> {
         // SAFETY: the caller vouches for all three.
         unsafe {
-            driver!(self, cuGraphAddDependencies(graph as _, &(from.0 as _), &(to.0 as _), 1))
+            driver!(
+                self.context,
+                cuGraphAddDependencies(graph as _, &(from.0 as _), &(to.0 as _), 1)
+            )
         }
     }
 
     unsafe fn remove_edge(&self, graph: usize, from: Node, to: Node) -> Result<(), Error> {
         // SAFETY: likewise.
         unsafe {
-            driver!(self, cuGraphRemoveDependencies(graph as _, &(from.0 as _), &(to.0 as _), 1))
+            driver!(
+                self.context,
+                cuGraphRemoveDependencies(graph as _, &(from.0 as _), &(to.0 as _), 1)
+            )
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 
 use hip_sys::hiprt::{hipError_t, hipGetErrorString};
 
-use crate::Error;
+use crate::error::Error;
 
 /// A call that has failed.
 #[derive(Clone, Copy)]

@@ -7,9 +7,10 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::cpu;
 use crate::device::Resource;
-use crate::group::lock;
-use crate::{Error, cpu};
+use crate::error::Error;
+use crate::lock::lock;
 
 /// The count of an allocation that is gone. No peer can add to it.
 const FREED: u64 = u64::MAX;

@@ -6,9 +6,8 @@ use hip_sys::hiprt::{self as sys, hipStreamCaptureStatus as Capturing};
 
 use super::Hip;
 use super::calls::{Status, hip};
-use crate::Error;
-use crate::device::Stream;
-use crate::order::{Capture, Link, Node, Streams};
+use crate::error::Error;
+use crate::streams::{Capture, Link, Node, Stream, Streams};
 
 impl Hip {
     fn event(&self, link: Link) -> sys::hipEvent_t {

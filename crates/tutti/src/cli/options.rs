@@ -101,13 +101,10 @@ impl KernelOptions {
     }
 
     pub fn request(&self, world: u32, target: &str, settings: Settings) -> Request {
-        Request {
-            settings,
-            strict: self.strict,
-            check: !self.no_check,
-            deny_undecided: self.denies_undecided(),
-            ..Request::new(world, target)
-        }
+        let mut request = Request::new(world, target);
+        (request.settings, request.strict) = (settings, self.strict);
+        (request.check, request.deny_undecided) = (!self.no_check, self.denies_undecided());
+        request
     }
 }
 

@@ -14,7 +14,7 @@ use super::options::{KernelOptions, read_table, warn_if_untuned};
 use super::output::note;
 use super::tensors::Input;
 use super::warnings::Warnings;
-use crate::{Compiler, Error, Kernel, Request};
+use crate::{Compiler, Error, Kernel};
 
 pub struct Subject {
     pub program: Program,
@@ -115,10 +115,9 @@ impl Subject {
                 "warning: {directory} was not tuned on {platform}; using the untuned configuration"
             ));
         }
-        let request = Request {
-            strict: identity.strict,
-            ..wanted.options.request(identity.world, &identity.target, identity.settings.clone())
-        };
+        let mut request =
+            wanted.options.request(identity.world, &identity.target, identity.settings.clone());
+        request.strict = identity.strict;
         let compiler = (!bundle.source.is_empty())
             .then(|| {
                 Compiler::new(

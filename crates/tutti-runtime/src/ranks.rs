@@ -1,0 +1,140 @@
+//! The ranks of one process, and how they agree with those of others.
+
+use std::ops::Range;
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tutti_bundle::{Platform, Topology};
+
+use crate::device::{Devices, Parcel, Placement};
+use crate::error::Error;
+use crate::kind::DeviceKind;
+use crate::lock::lock;
+use crate::options::{Options, check};
+use crate::rendezvous::{Peers, UniqueId};
+
+pub struct Ranks {
+    /// It tells what belongs to this group from what belongs to another.
+    pub id: u64,
+    pub world: u32,
+    /// The rank of the first of `devices`.
+    pub first: u32,
+    pub devices: Devices,
+    pub platform: Platform,
+    /// The most ranks on one GPU.
+    pub sharing: u32,
+    /// The other processes, if there are any.
+    peers: Option<Mutex<Peers>>,
+}
+
+impl Ranks {
+    /// All of a world, in this process.
+    pub fn spread(kind: DeviceKind, world: u32, options: &Options) -> Result<Self, Error> {
+        check(world, options)?;
+        let devices = kind.open(Placement::Spread(world), options)?;
+        let places: Vec<_> =
+            devices.iter().map(|device| device.unit().place.clone().into_bytes()).collect();
+        Ok(Self::new(kind, devices, 0, &places, None))
+    }
+
+    /// One rank, once it has met the processes of the others.
+    pub fn join(
+        kind: DeviceKind,
+        ordinal: u32,
+        id: &UniqueId,
+        rank: u32,
+        world: u32,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        check(world, options)?;
+        if rank >= world {
+            return Err(Error::Call(format!("a group of {world} has no rank {rank}")));
+        }
+        let mut peers = Peers::connect(id, rank, world, options.deadline)?;
+        let Options { scratch_bytes, first_step, debug, .. } = options;
+        let task = format!(
+            "join {world} ranks on {kind:?} with {scratch_bytes} bytes of scratch, from step {first_step}, debug {debug}"
+        );
+        let mut devices = vec![];
+        let place = kind.open(Placement::On(ordinal), options).map(|opened| {
+            devices = opened;
+            Parcel { bytes: devices[0].unit().place.clone().into(), file: None }
+        });
+        let places: Vec<_> =
+            peers.all_gather(&task, place)?.into_iter().map(|parcel| parcel.bytes).collect();
+        Ok(Self::new(kind, devices, rank, &places, Some(peers)))
+    }
+
+    /// `places` says where each rank's hardware is.
+    fn new(
+        kind: DeviceKind,
+        devices: Devices,
+        first: u32,
+        places: &[Vec<u8>],
+        peers: Option<Peers>,
+    ) -> Self {
+        static GROUPS: AtomicU64 = AtomicU64::new(0);
+        let beside = |place| places.iter().filter(|other| *other == place).count() as u32;
+        let sharing = places.iter().map(beside).max().unwrap_or(1);
+        let topology = match kind {
+            DeviceKind::Cpu => Topology::Host,
+            _ if sharing > 1 => Topology::Loopback,
+            _ => Topology::Separate,
+        };
+        Self {
+            id: GROUPS.fetch_add(1, Ordering::Relaxed),
+            world: places.len() as u32,
+            first,
+            platform: Platform { device: devices[0].unit().name.clone(), topology },
+            devices,
+            sharing,
+            peers: peers.map(Mutex::new),
+        }
+    }
+
+    /// Those that are in this process.
+    pub fn own(&self) -> Range<u32> {
+        self.first..self.first + self.devices.len() as u32
+    }
+
+    /// The position of `rank` among this process's.
+    pub fn local(&self, rank: u32) -> Result<usize, Error> {
+        match self.own().contains(&rank) {
+            true => Ok((rank - self.first) as usize),
+            false => Err(Error::Call(format!(
+                "rank {rank} is not among this process's ranks, {:?}",
+                self.own()
+            ))),
+        }
+    }
+
+    pub fn is_joined(&self) -> bool {
+        self.peers.is_some()
+    }
+
+    /// Each process's parcel, in rank order. See [`Peers::all_gather`].
+    pub fn trade(&self, task: &str, own: Result<Parcel, Error>) -> Result<Vec<Parcel>, Error> {
+        match &self.peers {
+            Some(peers) => lock(peers).all_gather(task, own),
+            None => own.map(|own| vec![own]),
+        }
+    }
+
+    /// The same for plain bytes.
+    pub fn agree(&self, task: &str, bytes: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let parcels = self.trade(task, Ok(Parcel { bytes: bytes.into(), file: None }))?;
+        Ok(parcels.into_iter().map(|parcel| parcel.bytes).collect())
+    }
+
+    /// The ranks whose processes have left.
+    pub fn departed(&self) -> Vec<u32> {
+        self.peers.iter().flat_map(|peers| lock(peers).departed()).collect()
+    }
+
+    /// Copies of the connections to the other processes.
+    pub fn sockets(&self) -> Result<Vec<UnixStream>, Error> {
+        let sockets = self.peers.as_ref().map_or(Ok(vec![]), |peers| lock(peers).sockets());
+        sockets.map_err(Error::system("duplicating a socket"))
+    }
+}
