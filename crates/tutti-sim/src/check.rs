@@ -5,42 +5,28 @@
 //! stands for every schedule of those calls. A [search](Cases) of the kernel's conditions picks the
 //! calls. `docs/checker.md` says what that does and does not cover.
 
-mod accesses;
-mod block;
+mod analysis;
+mod calls;
 mod cases;
-mod clocks;
-mod control;
-mod footprint;
-mod history;
-mod mail;
 mod report;
 mod run;
 mod scenarios;
 mod slice;
-mod steps;
 
-use rustc_hash::FxHashSet;
-use tutti_abi::{Signature, Size};
-use tutti_ir::{Location, TensorId, Verified};
+use tutti_abi::Signature;
+use tutti_ir::TensorId;
 
-use self::block::MAX_OPERATIONS;
+pub use self::calls::Variant;
+use self::calls::{Call, Subject};
 pub use self::cases::Cases;
 use self::cases::Worth;
+use self::report::Reached;
 pub use self::report::{Doubts, Event, Finding, Flaw, RULE_OUT};
-use self::run::Subject;
-use self::scenarios::Call;
+use self::run::MAX_OPERATIONS;
 use self::slice::Slice;
 
 /// The operations after which cases that only combine what others have shown are left out.
 const COMBINATION_OPERATIONS: u64 = 400_000;
-
-/// One compiled form of a kernel.
-pub struct Variant {
-    /// Sync IR. Where a call has many tiles, the checker lengthens those of axes that are not pinned.
-    pub kernel: Verified,
-    /// What bounds a launch's grid, if anything does.
-    pub tiles: Option<Vec<Size>>,
-}
 
 /// What a check went through without finding a flaw.
 #[derive(Debug, Default)]
@@ -74,18 +60,18 @@ pub fn check(
     let signature = options.cases.map_or(signature, |cases| &cases.signature);
     let aliased: Vec<TensorId> = options.in_place.into_iter().flat_map(<[_; 2]>::from).collect();
     let slices = variants.iter().map(|variant| Slice::new(&variant.kernel, &aliased)).collect();
-    let subject = Subject { signature, slices, options };
+    let subject = Subject { signature, slices, in_place: options.in_place, traced: options.traced };
     let mut progress = Progress {
         subject: &subject,
         coverage: Coverage::default(),
-        reached: FxHashSet::default(),
+        reached: Reached::default(),
         operations: 0,
     };
     for calls in scenarios::standard(signature, variants, options.cases) {
         progress.follow(&calls)?;
     }
     if let (Some(cases), [variant]) = (options.cases, variants) {
-        progress.try_cases(cases, variant)?;
+        progress.try_cases(cases, variant, options.thorough)?;
     }
     Ok(progress.coverage)
 }
@@ -93,8 +79,7 @@ pub fn check(
 struct Progress<'a> {
     subject: &'a Subject<'a>,
     coverage: Coverage,
-    /// Each branch's or loop's regions that have run.
-    reached: FxHashSet<(Location, usize)>,
+    reached: Reached,
     operations: u64,
 }
 
@@ -111,8 +96,13 @@ impl Progress<'_> {
         outcome.finding.map_or(Ok(()), Err)
     }
 
-    fn try_cases(&mut self, cases: &Cases, variant: &Variant) -> Result<(), Box<Finding>> {
-        let (thorough, start) = (self.subject.options.thorough, self.operations);
+    fn try_cases(
+        &mut self,
+        cases: &Cases,
+        variant: &Variant,
+        thorough: bool,
+    ) -> Result<(), Box<Finding>> {
+        let start = self.operations;
         for (case, worth, calls) in scenarios::of_cases(variant, cases) {
             let spent = self.operations - start;
             match worth {

@@ -8,7 +8,7 @@ use crate::tile::Tile;
 
 pub struct Call {
     pub pattern: Pattern,
-    pub fold: Option<ReduceOp>,
+    pub reduce: Option<ReduceOp>,
     pub dtype: DType,
     pub rank: usize,
     pub root: Option<usize>,
@@ -24,17 +24,17 @@ impl Call {
             if self.pattern.scatters() { tiles.iter().map(row).collect() } else { vec![] };
         let tiles: Vec<&Tile> =
             if self.pattern.scatters() { rows.iter().collect() } else { tiles.to_vec() };
-        match (self.fold, self.root) {
+        match (self.reduce, self.root) {
             (Some(_), Some(root)) if root != self.rank => tiles[0].map(|_| 0),
-            (Some(fold), _) => self.folded(fold, &tiles),
+            (Some(reduce), _) => self.reduced(reduce, &tiles),
             (None, Some(root)) => tiles[root].clone(),
             (None, None) => Tile::stack(&tiles),
         }
     }
 
-    fn folded(&self, fold: ReduceOp, tiles: &[&Tile]) -> Tile {
+    fn reduced(&self, reduce: ReduceOp, tiles: &[&Tile]) -> Tile {
         let wide = self.dtype.computed();
-        let op = match (fold, self.dtype) {
+        let op = match (reduce, self.dtype) {
             (ReduceOp::Max, _) | (ReduceOp::Sum, DType::Bool) => Binary::Max,
             (ReduceOp::Min, _) => Binary::Min,
             (ReduceOp::Prod, _) => Binary::Mul,
@@ -44,7 +44,7 @@ impl Call {
         let mut total = tiles[1..]
             .iter()
             .fold(first, |total, tile| binary(op, wide, &total, &convert(self.dtype, wide, tile)));
-        if fold == ReduceOp::Avg {
+        if reduce == ReduceOp::Avg {
             let count = convert(DType::I64, wide, &Tile::scalar(tiles.len() as u64))
                 .broadcast(&total.shape);
             total = binary(

@@ -3,7 +3,7 @@
 use tutti_abi::floats::encode;
 use tutti_abi::{DType, Signature};
 
-use crate::SimError;
+use crate::error::SimError;
 use crate::room::ensure_room;
 
 /// Every rank's arguments for one call.

@@ -1,8 +1,10 @@
-//! One block's values, its pure operations and its loops' indices. The interpreter and the checker share these.
+//! One block's values, its pure operations and its loops' indices. The interpreter and the checker
+//! share these.
 
 use tutti_abi::floor_div;
-use tutti_ir::{AxisId, Dialect, EntityRef, Extent, Kernel, Op, OpKind, Value};
+use tutti_ir::{AxisId, Dialect, Extent, Kernel, Op, OpKind, SecondaryMap, Value};
 
+use crate::operation::Pure;
 use crate::tile::Tile;
 use crate::{bounds, reductions};
 
@@ -12,10 +14,10 @@ const DEFAULT_TILE: u32 = 2048;
 pub struct Frame<'a> {
     pub kernel: &'a Kernel,
     pub rank: usize,
-    scalars: &'a [u64],
-    pub values: Vec<Tile>,
+    pub scalars: &'a [u64],
+    pub values: SecondaryMap<Value, Tile>,
     /// The length of the current tile on each axis.
-    lengths: Vec<usize>,
+    lengths: SecondaryMap<AxisId, usize>,
 }
 
 /// For each index of a loop: its start, its end and its step.
@@ -50,13 +52,8 @@ impl Ranges {
 
 impl<'a> Frame<'a> {
     pub fn new(kernel: &'a Kernel, rank: usize, scalars: &'a [u64]) -> Self {
-        Self {
-            kernel,
-            rank,
-            scalars,
-            values: vec![Tile::default(); kernel.types.len()],
-            lengths: vec![0; kernel.axes.len()],
-        }
+        let values = vec![Tile::default(); kernel.types.len()].into();
+        Self { kernel, rank, scalars, values, lengths: SecondaryMap::new() }
     }
 
     /// The ranges of the loop `op`, given the operands that precede its carried values.
@@ -80,15 +77,15 @@ impl<'a> Frame<'a> {
         for (position, range @ [start, end, step]) in ranges.0.iter().enumerate().rev() {
             let index = start + iteration % count(range) * step;
             iteration /= count(range);
-            self.values[op.regions[0].params[position].index()] = Tile::scalar(index as u64);
-            if let Some(axis) = op.kind.axes().get(position) {
-                self.lengths[axis.index()] = (end - index).min(*step) as usize;
+            self.values[op.regions[0].params[position]] = Tile::scalar(index as u64);
+            if let Some(&axis) = op.kind.axes().get(position) {
+                self.lengths[axis] = (end - index).min(*step) as usize;
             }
         }
     }
 
     pub fn get(&self, value: Value) -> &Tile {
-        &self.values[value.index()]
+        &self.values[value]
     }
 
     pub fn get_all(&self, values: &[Value]) -> Vec<Tile> {
@@ -96,46 +93,51 @@ impl<'a> Frame<'a> {
     }
 
     pub fn set_all(&mut self, values: &[Value], tiles: impl IntoIterator<Item = Tile>) {
-        values.iter().zip(tiles).for_each(|(value, tile)| self.values[value.index()] = tile);
+        values.iter().zip(tiles).for_each(|(&value, tile)| self.values[value] = tile);
     }
 
     pub fn shape(&self, value: Value) -> Vec<usize> {
         let length = |extent: &Extent| match *extent {
-            Extent::Tile(axis) => self.lengths[axis.index()],
+            Extent::Tile(axis) => self.lengths[axis],
             Extent::Fixed(length) => length as usize,
         };
         self.kernel.ty(value).shape.iter().map(length).collect()
     }
 
-    pub fn compute(&self, op: &Op) -> Tile {
-        let (shape, dtype) = (self.shape(op.results[0]), self.kernel.ty(op.results[0]).dtype);
-        let operand = |index: usize| self.get(op.operands[index]);
-        let from = op.operands.first().map_or(dtype, |&operand| self.kernel.ty(operand).dtype);
-        match op.kind {
-            OpKind::Const(bits) => Tile::scalar(bits),
-            OpKind::Rank => Tile::scalar(self.rank as u64),
-            OpKind::Scalar(index) => Tile::scalar(self.scalars[index as usize]),
-            OpKind::Length(axis) => Tile::scalar(self.lengths[axis.index()] as u64),
-            OpKind::Iota => Tile { bits: (0..shape[0] as u64).collect(), shape, slack: vec![] },
-            OpKind::Unary(unary) => bounds::unary(unary, dtype, operand(0)),
-            OpKind::Binary(binary) => bounds::binary(binary, dtype, operand(0), operand(1)),
-            OpKind::Compare(compare) => bounds::compare(compare, from, operand(0), operand(1)),
-            OpKind::Convert => bounds::convert(from, dtype, operand(0)),
-            OpKind::Select => bounds::select(dtype, operand(0), operand(1), operand(2)),
-            OpKind::Bitcast => bounds::bitcast(operand(0)),
-            OpKind::Broadcast => operand(0).broadcast(&shape),
-            OpKind::Reshape => Tile { shape, ..operand(0).clone() },
-            OpKind::Stack => Tile::stack(&(0..op.operands.len()).map(operand).collect::<Vec<_>>()),
-            OpKind::Pick(dimension) if operand(1).is_exact() => {
-                operand(0).slice(dimension as usize, operand(1).bits[0])
+    /// Sets the result of `op`, which is `pure`.
+    pub fn compute(&mut self, op: &Op, pure: Pure) {
+        let result = op.results[0];
+        let (shape, dtype) = (|| self.shape(result), self.kernel.ty(result).dtype);
+        let (operand, from) =
+            (|index: usize| self.get(op.operands[index]), || self.kernel.ty(op.operands[0]));
+        self.values[result] = match pure {
+            Pure::Const(bits) => Tile::scalar(bits),
+            Pure::Rank => Tile::scalar(self.rank as u64),
+            Pure::Scalar(index) => Tile::scalar(self.scalars[index]),
+            Pure::Length(axis) => Tile::scalar(self.lengths[axis] as u64),
+            Pure::Iota => {
+                let shape = shape();
+                Tile { bits: (0..shape[0] as u64).collect(), shape, slack: vec![] }
             }
-            OpKind::Pick(dimension) => operand(0).slice(dimension as usize, 0).unknown(),
-            OpKind::Reduce(binary, dimension) => {
-                let in_order =
-                    self.kernel.ty(op.operands[0]).shape[dimension as usize].sums_in_order();
-                reductions::reduce(binary, dtype, operand(0), dimension as usize, in_order)
+            Pure::Unary(unary) => bounds::unary(unary, dtype, operand(0)),
+            Pure::Binary(binary) => bounds::binary(binary, dtype, operand(0), operand(1)),
+            Pure::Compare(compare) => {
+                bounds::compare(compare, from().dtype, operand(0), operand(1))
             }
-            _ => unreachable!("the caller runs every other operation"),
-        }
+            Pure::Convert => bounds::convert(from().dtype, dtype, operand(0)),
+            Pure::Select => bounds::select(dtype, operand(0), operand(1), operand(2)),
+            Pure::Bitcast => bounds::bitcast(operand(0)),
+            Pure::Broadcast => operand(0).broadcast(&shape()),
+            Pure::Reshape => Tile { shape: shape(), ..operand(0).clone() },
+            Pure::Stack => Tile::stack(&(0..op.operands.len()).map(operand).collect::<Vec<_>>()),
+            Pure::Pick(dimension) if operand(1).is_exact() => {
+                operand(0).slice(dimension, operand(1).bits[0])
+            }
+            Pure::Pick(dimension) => operand(0).slice(dimension, 0).unknown(),
+            Pure::Reduce(binary, dimension) => {
+                let in_order = from().shape[dimension].sums_in_order();
+                reductions::reduce(binary, dtype, operand(0), dimension, in_order)
+            }
+        };
     }
 }

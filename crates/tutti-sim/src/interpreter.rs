@@ -3,41 +3,28 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tutti_abi::{Access, SignatureError};
-use tutti_ir::{EntityRef, Index, Location, Op, OpKind, Region, Scope, Value, Verified};
+use tutti_abi::Access;
+use tutti_ir::{
+    Index, Op, Pattern, Place, PrimaryMap, ReduceOp, Region, Scope, TensorId, Value, Verified,
+};
 
 use crate::data::{Data, zeroed};
+use crate::error::SimError;
 use crate::frame::Frame;
 use crate::memory::{Memory, elements};
 use crate::network::{Kind, Link, Network, Task};
+use crate::operation::{Operation, Role};
 use crate::reference::Reference;
 use crate::tile::Tile;
 use crate::{collectives, reductions};
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum SimError {
-    #[error("rank {rank} waits for ever for rank {peer}")]
-    Deadlock { rank: usize, peer: usize, location: Location },
-    #[error(
-        "rank {peer} never waits for this signal from rank {rank}, so it would end a wait of the next call"
-    )]
-    Unmatched { rank: usize, peer: usize, location: Location },
-    #[error("rank {rank} names rank {peer}, which does not exist")]
-    NoSuchRank { rank: usize, peer: i64, location: Location },
-    #[error("an assertion fails on rank {rank}: {message}")]
-    Assertion { rank: usize, message: String, location: Location },
-    #[error(transparent)]
-    Signature(#[from] SignatureError),
-    #[error("the tensors need {0} bytes, more than this machine has free")]
-    TooLarge(u64),
-    #[error("the interpreter runs tile IR, and this has been lowered further")]
-    Lowered,
-}
+/// Each tensor's copies, by rank.
+type Memories = PrimaryMap<TensorId, Vec<RefCell<Memory>>>;
 
 /// What the kernel leaves in its parameters, given `data`. Scratch starts as zeros.
 pub fn interpret(kernel: &Verified, data: &Data) -> Result<Reference, SimError> {
     let (signature, world) = (&kernel.signature, kernel.world as usize);
-    let mut memory = vec![];
+    let mut memory = Memories::new();
     for (index, tensor) in signature.tensors.iter().enumerate() {
         let (shape, size) =
             (signature.shape(tensor, &data.scalars)?, signature.bytes(tensor, &data.scalars)?);
@@ -64,25 +51,23 @@ pub fn interpret(kernel: &Verified, data: &Data) -> Result<Reference, SimError> 
         Box::pin(async move { state.region(&kernel.body).await })
     };
     network.run((0..world).map(task).collect())?;
-    memory.truncate(data.tensors.len());
+    let parameters = memory.into_iter().take(data.tensors.len());
+    let into_inner = |copies: Vec<RefCell<Memory>>| copies.into_iter().map(RefCell::into_inner);
+    let mut tensors: Vec<Vec<Memory>> =
+        parameters.map(|(_, copies)| into_inner(copies).collect()).collect();
     if doubtful.get() {
-        let written =
-            memory.iter().zip(&signature.tensors).filter(|(_, tensor)| tensor.access.is_writable());
-        written
-            .flat_map(|(copies, _)| copies)
-            .try_for_each(|copy: &RefCell<Memory>| copy.borrow_mut().doubt())?;
+        let written = tensors
+            .iter_mut()
+            .zip(&signature.tensors)
+            .filter(|(_, tensor)| tensor.access.is_writable());
+        written.flat_map(|(copies, _)| copies).try_for_each(Memory::doubt)?;
     }
-    let tensors = memory
-        .into_iter()
-        .map(|copies| copies.into_iter().map(RefCell::into_inner).collect())
-        .collect();
     Ok(Reference { signature: kernel.parameters(), tensors })
 }
 
 struct Rank<'a> {
     frame: Frame<'a>,
-    /// By tensor, and then by rank.
-    memory: &'a [Vec<RefCell<Memory>>],
+    memory: &'a Memories,
     network: &'a Network,
     /// Whether an inexact value has come so near an edge that control flow or a store's place may differ.
     doubtful: &'a Cell<bool>,
@@ -98,28 +83,29 @@ impl<'a> Rank<'a> {
     fn region<'s>(&'s mut self, region: &'s Region) -> Task<'s> {
         Box::pin(async move {
             for op in &region.ops {
-                match &op.kind {
-                    OpKind::If => {
+                match Operation::of(op) {
+                    Operation::Pure(pure) => self.frame.compute(op, pure),
+                    Operation::Branch => {
                         let side = &op.regions[usize::from(self.decisive(op.operands[0]) == 0)];
                         self.region(side).await?;
                         self.frame.set_all(&op.results, self.frame.get_all(&side.yields));
                     }
-                    OpKind::For | OpKind::Tiles(_) => self.run_loop(op).await?,
-                    OpKind::Load(_) | OpKind::Store(_) => self.access(op)?,
-                    OpKind::CheckRank => drop(self.peer(op, op.operands[0])?),
-                    OpKind::Assert(message) => self.assert(op, message)?,
-                    OpKind::Barrier(_) | OpKind::Signal(_) | OpKind::Wait(_) => {
-                        self.step(op).await?
+                    Operation::Loop => self.run_loop(op).await?,
+                    Operation::Access(place) => self.access(op, place)?,
+                    Operation::CheckRank => drop(self.peer(op, op.operands[0])?),
+                    Operation::Assert(message) => self.assert(op, message)?,
+                    Operation::Flag(role, sync) => self.synchronise(op, role, sync.scope).await?,
+                    Operation::Collective(pattern, reduce) => {
+                        self.collective(op, pattern, reduce).await?
                     }
-                    OpKind::Collective(..) => self.collective(op).await?,
-                    OpKind::LocalBarrier(_) => {}
-                    OpKind::Blocks
-                    | OpKind::Owner
-                    | OpKind::Epoch(_)
-                    | OpKind::Send(_)
-                    | OpKind::Receive(..)
-                    | OpKind::ReduceShard(..) => return Err(SimError::Lowered),
-                    _ => self.frame.values[op.results[0].index()] = self.frame.compute(op),
+                    // The rank is one block, which runs in order.
+                    Operation::LocalBarrier(_) => {}
+                    Operation::Blocks
+                    | Operation::Owner
+                    | Operation::Epoch(_)
+                    | Operation::Send(_)
+                    | Operation::Receive(_)
+                    | Operation::ReduceShard(_) => return Err(SimError::Lowered),
                 }
             }
             Ok(())
@@ -165,10 +151,9 @@ impl<'a> Rank<'a> {
         Err(SimError::Assertion { rank, message: message.into(), location: op.location })
     }
 
-    fn access(&mut self, op: &Op) -> Result<(), SimError> {
-        let Some(place) = op.place() else { return Ok(()) };
+    fn access(&mut self, op: &Op, place: &Place) -> Result<(), SimError> {
         let owner = op.peer().map_or(Ok(self.frame.rank), |peer| self.peer(op, peer))?;
-        let mut memory = self.memory[place.tensor.index()][owner].borrow_mut();
+        let mut memory = self.memory[place.tensor][owner].borrow_mut();
         let (shape, indices) = (
             self.frame.shape(op.moved()),
             op.indices()
@@ -186,38 +171,32 @@ impl<'a> Rank<'a> {
             )?;
         } else {
             let tile = memory.load(shape, &elements);
-            self.frame.values[op.moved().index()] = if exact { tile } else { tile.unknown() };
+            self.frame.values[op.moved()] = if exact { tile } else { tile.unknown() };
         }
         Ok(())
     }
 
-    async fn step(&self, op: &Op) -> Result<(), SimError> {
-        let Some(scope) = op.sync().map(|sync| sync.scope) else { return Ok(()) };
-        let (kind, peers) = match op.operands.first() {
-            Some(&peer) => (Kind::Signal, self.peer(op, peer).map(|peer| peer..peer + 1)?),
+    async fn synchronise(&self, op: &Op, role: Role, scope: Scope) -> Result<(), SimError> {
+        let (kind, peers) = match role.peer(op) {
+            Some(peer) => (Kind::Signal, self.peer(op, peer).map(|peer| peer..peer + 1)?),
             None => (Kind::Barrier, 0..self.frame.kernel.world as usize),
         };
-        if !matches!(op.kind, OpKind::Wait(_)) {
-            peers.clone().for_each(|to| {
-                self.network.send(
-                    Link { kind, scope, from: self.frame.rank, to },
-                    op.location,
-                    Rc::default(),
-                )
-            });
+        let (rank, link) = (self.frame.rank, |from, to| Link { kind, scope, from, to });
+        for to in peers.clone().filter(|_| role.signals()) {
+            self.network.send(link(rank, to), op.location, Rc::default());
         }
-        if !matches!(op.kind, OpKind::Signal(_)) {
-            for from in peers {
-                self.network
-                    .take(Link { kind, scope, from, to: self.frame.rank }, op.location)
-                    .await;
-            }
+        for from in peers.filter(|_| role.waits()) {
+            self.network.receive(link(from, rank), op.location).await;
         }
         Ok(())
     }
 
-    async fn collective(&mut self, op: &Op) -> Result<(), SimError> {
-        let OpKind::Collective(pattern, fold) = op.kind else { return Ok(()) };
+    async fn collective(
+        &mut self,
+        op: &Op,
+        pattern: Pattern,
+        reduce: Option<ReduceOp>,
+    ) -> Result<(), SimError> {
         let (tiles, root) = op.operands.split_at(op.results.len());
         let root = root.first().map(|&root| self.peer(op, root)).transpose()?;
         let (own, world): (Rc<[Tile]>, _) =
@@ -227,7 +206,7 @@ impl<'a> Rank<'a> {
             .for_each(|to| self.network.send(link(self.frame.rank, to), op.location, own.clone()));
         let mut all = vec![];
         for from in 0..world {
-            all.push(self.network.take(link(from, self.frame.rank), op.location).await);
+            all.push(self.network.receive(link(from, self.frame.rank), op.location).await);
         }
         for (position, &result) in op.results.iter().enumerate() {
             let shape = self.frame.shape(tiles[position]);
@@ -240,12 +219,12 @@ impl<'a> Rank<'a> {
                 });
             let call = collectives::Call {
                 pattern,
-                fold,
+                reduce,
                 dtype: self.frame.kernel.ty(result).dtype,
                 rank: self.frame.rank,
                 root,
             };
-            self.frame.values[result.index()] = call.result(&given.collect::<Result<Vec<_>, _>>()?);
+            self.frame.values[result] = call.result(&given.collect::<Result<Vec<_>, _>>()?);
         }
         Ok(())
     }

@@ -3,8 +3,9 @@
 use tutti_abi::DType;
 use tutti_ir::Index;
 
+use crate::error::SimError;
+use crate::room::ensure_room;
 use crate::tile::Tile;
-use crate::{SimError, ensure_room};
 
 #[derive(Clone, Debug)]
 pub struct Memory {
@@ -96,7 +97,7 @@ impl Memory {
         Tile { shape, bits: elements.iter().map(element).collect(), slack }
     }
 
-    /// Where a scatter meets an earlier one, either may win.
+    /// Where a scatter hits an element that an earlier one wrote, either may win.
     pub fn store(
         &mut self,
         elements: &[usize],

@@ -1,4 +1,4 @@
-//! The steps between ranks. Each rank is a future, which is pending while it waits for another.
+//! The messages between ranks. Each rank is a future, which is pending while it waits for another.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use tutti_ir::{Location, Scope};
 
-use crate::SimError;
+use crate::error::SimError;
 use crate::tile::Tile;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +19,7 @@ pub enum Kind {
     Collective,
 }
 
-/// The steps of one kind and scope, from one rank to another.
+/// The messages of one kind and scope, from one rank to another.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Link {
     pub kind: Kind,
@@ -28,12 +28,12 @@ pub struct Link {
     pub to: usize,
 }
 
-/// Where a step was taken, and the tiles that it carries.
+/// Where it was sent, and the tiles that it carries.
 type Message = (Location, Rc<[Tile]>);
 
 #[derive(Default)]
 pub struct Network {
-    /// For each link, the steps that have not been waited for.
+    /// For each link, the messages that have not been received.
     pending: RefCell<BTreeMap<Link, VecDeque<Message>>>,
     /// What each blocked rank waits for, and where.
     blocked: RefCell<BTreeMap<usize, (usize, Location)>>,
@@ -48,7 +48,7 @@ impl Network {
         self.moved.set(true);
     }
 
-    pub async fn take(&self, link: Link, location: Location) -> Rc<[Tile]> {
+    pub async fn receive(&self, link: Link, location: Location) -> Rc<[Tile]> {
         let poll = |_: &mut Context| match self
             .pending
             .borrow_mut()

@@ -5,7 +5,7 @@
 
 use tutti_abi::DType;
 use tutti_abi::floats::{decode, encode};
-use tutti_ir::{Binary, Kernel, Op, OpKind, Value};
+use tutti_ir::{Accumulator, Binary, Kernel, Op, OpKind, SecondaryMap, Value};
 
 use crate::bounds::{self, precision};
 use crate::tile::Tile;
@@ -18,14 +18,14 @@ pub fn reduce(op: Binary, dtype: DType, tile: &Tile, dimension: usize, in_order:
             bounds::binary(op, dtype, &total, &tile.slice(dimension, position))
         });
     }
-    let (shape, starts, step) = tile.lines(dimension);
+    let (shape, starts, stride) = tile.lines(dimension);
     let line = |start: usize| {
         let add = |(sum, magnitude, slack): (f64, f64, f64), lane| {
             let value = decode(dtype, tile.bits[lane]);
             (sum + value, magnitude + value.abs(), slack + tile.slack_of(lane))
         };
         let (sum, magnitude, slack) =
-            (start..).step_by(step).take(length).fold((-0.0, 0.0, 0.0), add);
+            (start..).step_by(stride).take(length).fold((-0.0, 0.0, 0.0), add);
         (encode(dtype, sum), slack + any_order(dtype, length as f64, magnitude + slack))
     };
     let (bits, slack) = starts.into_iter().map(line).unzip();
@@ -51,13 +51,14 @@ pub struct Sums(Vec<Sum>);
 
 impl Sums {
     pub fn new(kernel: &Kernel, op: &Op, initial: &[Tile]) -> Self {
-        let sum = |accumulator: tutti_ir::Accumulator| {
+        let sum = |accumulator: Accumulator| {
             let (position, dtype) = (accumulator.position, kernel.ty(accumulator.term).dtype);
-            let terms = match accumulator.reduction {
-                Some(Op { kind: OpKind::Reduce(_, dimension), operands, .. }) => {
-                    (operands[0], Some(*dimension as usize))
-                }
-                _ => (accumulator.term, None),
+            let terms = if let Some(reduction) = accumulator.reduction
+                && let OpKind::Reduce(_, dimension) = reduction.kind
+            {
+                (reduction.operands[0], Some(dimension as usize))
+            } else {
+                (accumulator.term, None)
             };
             let magnitudes =
                 || initial[position].bits.iter().map(|&bits| decode(dtype, bits).abs()).collect();
@@ -72,14 +73,16 @@ impl Sums {
     }
 
     /// Notes the terms of the iteration that left `values`.
-    pub fn add_terms(&mut self, values: &[Tile]) {
+    pub fn add_terms(&mut self, values: &SecondaryMap<Value, Tile>) {
         for Sum { dtype, terms: (value, dimension), magnitudes, .. } in &mut self.0 {
-            let tile = &values[value.as_u32() as usize];
-            let (length, step) = dimension.map_or((1, tile.bits.len()), |dimension| {
+            let tile = &values[*value];
+            let (length, stride) = dimension.map_or((1, tile.bits.len()), |dimension| {
                 (tile.shape[dimension], tile.shape[dimension + 1..].iter().product())
             });
-            for (rows, totals) in tile.bits.chunks(length * step).zip(magnitudes.chunks_mut(step)) {
-                for row in rows.chunks(step) {
+            for (rows, totals) in
+                tile.bits.chunks(length * stride).zip(magnitudes.chunks_mut(stride))
+            {
+                for row in rows.chunks(stride) {
                     totals
                         .iter_mut()
                         .zip(row)

@@ -5,8 +5,8 @@ use std::ops::Range;
 use tutti_abi::floats::decode;
 use tutti_abi::{DType, Signature};
 
-use crate::Data;
 use crate::bounds::number;
+use crate::data::Data;
 use crate::memory::{Memory, read};
 
 /// What the interpreter left in each tensor parameter.

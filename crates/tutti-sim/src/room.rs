@@ -2,7 +2,7 @@
 
 use sysinfo::System;
 
-use crate::SimError;
+use crate::error::SimError;
 
 /// Less than this is not worth asking about.
 const SMALL: u64 = 16 << 20;

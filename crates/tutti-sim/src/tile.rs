@@ -72,26 +72,27 @@ impl Tile {
     /// The shape with length 1 in `dimension`, the lane at position 0 for each of its lanes, and the
     /// distance between positions.
     pub fn lines(&self, dimension: usize) -> (Vec<usize>, Vec<usize>, usize) {
-        let (mut shape, step) = (self.shape.clone(), self.shape[dimension + 1..].iter().product());
+        let (mut shape, stride) =
+            (self.shape.clone(), self.shape[dimension + 1..].iter().product());
         let length = std::mem::replace(&mut shape[dimension], 1);
         (
             shape,
             (0..self.bits.len() / length)
-                .map(|lane| lane / step * step * length + lane % step)
+                .map(|lane| lane / stride * stride * length + lane % stride)
                 .collect(),
-            step,
+            stride,
         )
     }
 
     /// One position of `dimension`, or zeros if there is no such position.
     pub fn slice(&self, dimension: usize, position: u64) -> Tile {
-        let (shape, starts, step) = self.lines(dimension);
+        let (shape, starts, stride) = self.lines(dimension);
         if position >= self.shape[dimension] as u64 {
             return Tile::scalar(0).broadcast(&shape);
         }
         self.pick(
             &shape,
-            &starts.iter().map(|start| start + position as usize * step).collect::<Vec<_>>(),
+            &starts.iter().map(|start| start + position as usize * stride).collect::<Vec<_>>(),
         )
     }
 

@@ -4,46 +4,21 @@
 //! that it takes, how its comparisons come out, and how its accesses lie to each other. The
 //! [search](search) looks for the smallest call with each feature, and those calls are the cases.
 
+mod features;
 mod inputs;
 mod overlaps;
 mod reach;
 mod search;
 mod sketch;
 
-use rustc_hash::FxHashSet;
 use tutti_abi::{Access, Signature};
-use tutti_ir::{Kernel, Location, Op};
+use tutti_ir::{Kernel, Op};
 
+pub use self::features::Worth;
 use self::inputs::Inputs;
-use super::report::Doubts;
+pub use self::search::Case;
+use super::report::{Doubts, Reached};
 use super::slice::Slice;
-
-/// What is new in a call, from the most telling down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Worth {
-    /// It takes a side of a branch, or enters a loop.
-    Branch,
-    /// Two accesses meet in some way, or a loop or a peer differs.
-    Detail,
-    /// It only leads the search on, and need not be checked.
-    Lead,
-    /// The parts of a condition hold in a new way, which may lead to where all do.
-    Hunch,
-    /// It has such a detail on another path through the kernel.
-    Combination,
-}
-
-pub struct Case {
-    /// The launch words.
-    pub scalars: Vec<u64>,
-    pub worth: Worth,
-    /// Tells apart the calls that take different steps or branches.
-    pub path: u64,
-    /// How many details it has.
-    pub details: usize,
-    /// What suggests that the kernel is not meant for this call, so that a flaw of it is only a warning.
-    pub oddity: Option<String>,
-}
 
 /// The calls that tell a kernel's behaviours apart, the most telling first.
 pub struct Cases {
@@ -88,11 +63,7 @@ impl Cases {
     }
 
     /// Adds what the cases have left open, given the regions that they reached.
-    pub(super) fn doubt_unreached(
-        &self,
-        reached: &FxHashSet<(Location, usize)>,
-        doubts: &mut Doubts,
-    ) {
+    pub(super) fn doubt_unreached(&self, reached: &Reached, doubts: &mut Doubts) {
         if !self.slice.kernel.body.walk().any(|op| self.slice.acts(op)) {
             return;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use tutti_ir::Location;
 
 /// The advice for a flaw that only some calls show.
@@ -11,7 +12,7 @@ pub const RULE_OUT: &str = "if no caller passes such values, rule them out with 
 pub enum Flaw {
     Race,
     Deadlock,
-    /// A signal that no wait of its call takes.
+    /// A signal that no wait of its call consumes.
     Unmatched,
     /// A read of scratch that nothing in its call has written.
     Unwritten,
@@ -55,8 +56,8 @@ pub(super) enum Cause {
     Data,
     /// There are too many iterations or elements to go through.
     Size,
-    /// Steps that were not followed lie in between.
-    Steps,
+    /// Synchronisation that was not followed lies in between.
+    Sync,
     /// Only a barrier that the compiler placed for another reason lies in between.
     Layouts,
 }
@@ -67,7 +68,7 @@ impl Cause {
         match self {
             Self::Data => "depends on data",
             Self::Size => "would take too long to find out",
-            Self::Steps => "depends on steps that are not checked",
+            Self::Sync => "depends on synchronisation that is not checked",
             Self::Layouts => "depends on how the compiler lays out the tiles",
         }
     }
@@ -83,12 +84,23 @@ impl Doubts {
         self.0.entry((location, reason)).or_insert_with(|| help.into());
     }
 
+    /// A place whose synchronisation with other ranks is not followed.
+    pub(super) fn add_unchecked(&mut self, location: Location, cause: Cause) {
+        let reason = if cause == Cause::Size {
+            "this loop is too long to follow, so its later synchronisation and accesses are not checked"
+        } else {
+            "data decides how the ranks synchronise here, so that and the accesses within it are not checked"
+        };
+        let help = "make sure that the ranks' barriers, signals, waits and collectives pair up, and order those accesses, whatever happens";
+        self.add(location, reason.into(), help);
+    }
+
     /// A flaw of a call that the kernel accepts, and was perhaps not meant for.
     pub(super) fn add_odd(&mut self, finding: &Finding, oddity: &str) {
         let what = match finding.flaw {
             Flaw::Race => "this access races",
             Flaw::Deadlock => "ranks wait here for ever",
-            Flaw::Unmatched => "no wait takes this signal",
+            Flaw::Unmatched => "no wait consumes this signal",
             Flaw::Unwritten => "this reads scratch that nothing has written",
             Flaw::Rank => "this rank does not exist",
         };
@@ -113,6 +125,9 @@ impl Doubts {
         self.0.iter().map(|((location, reason), help)| (*location, &**reason, &**help))
     }
 }
+
+/// The regions of branches and loops that have run, each by its operation's place and its number.
+pub(super) type Reached = FxHashSet<(Location, usize)>;
 
 /// One thing that a block, or a rank's caller, did.
 #[derive(Clone, Debug)]

@@ -1,287 +1,166 @@
-//! One sequence of calls on all ranks: their callers, their launches, and the state that they share.
+//! Follows one sequence of calls on all ranks.
+//!
+//! Each rank's caller and each of its [blocks](block) is an [`actor`] with a vector clock. A
+//! block evaluates an operation's operands, and hands it to [`tensors`] if it is an access, to [`sync`]
+//! if it is a barrier, a signal or a wait, and to [`exchange`] if it is a part of a collective.
+
+mod actor;
+mod block;
+mod budget;
+mod clocks;
+mod exchange;
+mod flags;
+mod footprint;
+mod history;
+mod loops;
+mod machine;
+mod scheduler;
+mod sync;
+mod tensors;
+mod values;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::future::{Future, poll_fn};
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use tutti_abi::{Access, ScalarRole, Signature};
 use tutti_ir::{Location, OpKind, TensorId};
 
-use super::Options;
-use super::accesses::Unwritten;
-use super::block::Block;
-use super::clocks::{Clock, Order};
-use super::footprint::Footprint;
-use super::history::{Doer, History, Past, Touch};
-use super::mail::ExchangeBuffers;
-use super::report::{Doubts, Event, Finding, Flaw};
-use super::scenarios::Call;
+use self::actor::{Actor, Actors};
+use self::block::{Block, Launch};
+pub use self::budget::MAX_OPERATIONS;
+use self::flags::GridBarrier;
+use self::history::{Access, Past};
+use self::machine::{Machine, Mode};
+use self::scheduler::{Stop, Task, together};
+use self::tensors::TensorCopy;
+use super::calls::{Call, Subject};
+use super::report::{Doubts, Event, Finding, Flaw, Reached};
 use super::slice::Slice;
-use super::steps::Channels;
 
-/// Why a run ends early.
-pub enum Stop {
-    Flaw(Box<Finding>),
-    TooLong,
-    /// A call fails an assertion, and so is not one that the kernel is for.
-    Refused,
-}
-
-pub type Task<'a> = Pin<Box<dyn Future<Output = Result<(), Stop>> + 'a>>;
-
-/// One rank's copy of a tensor. Scratch belongs to a variant.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Copy {
-    pub variant: Option<usize>,
-    pub tensor: TensorId,
-    pub rank: usize,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Whole,
-    /// Of a parallel loop with many tiles, only the first run, but at their true size.
-    FirstTiles,
-    /// Accesses are left out, to see only how far control gets.
-    Control,
-}
-
-/// What is being checked.
-pub struct Subject<'a> {
-    pub signature: &'a Signature,
-    /// One for each variant.
-    pub slices: Vec<Slice>,
-    pub options: Options<'a>,
-}
-
-/// What does not change during a run.
-pub struct Setting<'a> {
-    pub subject: &'a Subject<'a>,
-    pub calls: &'a [Call],
-    /// The ranks that are followed.
-    pub world: usize,
-    /// Each rank has this many actors: its blocks, and last its caller.
-    pub stride: usize,
-    /// The most operations.
-    pub limit: u64,
-    pub mode: Mode,
-    pub state: RefCell<State>,
-}
-
-#[derive(Default)]
-pub struct State {
-    pub histories: FxHashMap<Copy, History>,
-    pub channels: Channels,
-    pub mailboxes: ExchangeBuffers,
-    /// Each waiting block, and the rank that it waits for.
-    pub blocked: BTreeMap<usize, (Doer, usize)>,
-    pub moved: bool,
-    pub operations: u64,
-    /// Whether some loop has had longer tiles than its variant gives it.
-    pub stretched: bool,
-    pub unwritten: Vec<Unwritten>,
-    /// Each branch's or loop's regions that have run.
-    pub reached: FxHashSet<(Location, usize)>,
-    pub undecided: Doubts,
-    pub timeline: Vec<Event>,
+pub struct Outcome {
     pub finding: Option<Box<Finding>>,
+    pub undecided: Doubts,
+    pub reached: Reached,
+    pub operations: u64,
+    /// A finding takes it along.
+    pub timeline: Vec<Event>,
+    /// Whether some loop had too many tiles to follow them all at their size.
+    is_shortened: bool,
+    /// Whether a call failed an assertion.
+    is_refused: bool,
 }
 
-impl State {
-    /// `finding`, with the events of `doers` marked.
-    pub fn blame(&mut self, finding: Box<Finding>, doers: &[Doer]) -> Stop {
-        doers.iter().for_each(|doer| {
-            self.timeline.get_mut(doer.event).into_iter().for_each(|event| event.failing = true)
-        });
-        Stop::Flaw(finding)
+/// Follows `calls` for at most `limit` operations.
+pub fn run(subject: &Subject, calls: &[Call], limit: u64) -> Outcome {
+    let actors = Actors {
+        ranks: subject.slices.iter().map(Slice::distinct_ranks).max().unwrap_or(1) as usize,
+        per_rank: calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1,
+    };
+    let sequence = Sequence { subject, calls, actors, limit };
+    let mut outcome = sequence.follow(Mode::Whole);
+    // A long tile can hide a race between the short ones that it stands for. Other flaws of a
+    // part of a loop may be due to the part that is missing.
+    if outcome.is_shortened {
+        let first = sequence.follow(Mode::FirstTiles);
+        outcome.operations += first.operations;
+        outcome.reached.extend(first.reached);
+        outcome.finding =
+            first.finding.filter(|finding| finding.flaw == Flaw::Race).or(outcome.finding);
     }
+    // What goes wrong in a call that fails an assertion later is no flaw of the kernel.
+    let mut ops = subject.slices.iter().flat_map(|slice| slice.kernel.body.walk());
+    outcome.finding.take_if(|_| {
+        ops.any(|op| matches!(op.kind, OpKind::Assert(_)))
+            && sequence.follow(Mode::Control).is_refused
+    });
+    outcome
 }
 
-impl Setting<'_> {
-    /// Notes an event of an actor, whose clock is `clock`.
-    pub fn event(
-        &self,
-        (rank, block): (usize, Option<usize>),
-        call: usize,
-        location: Location,
-        clock: &mut Clock,
-        what: impl FnOnce() -> String,
-    ) -> Doer {
-        let timeline = &mut self.state.borrow_mut().timeline;
-        let doer = Doer {
-            rank,
-            block,
-            call,
-            location,
-            stamp: clock.stamp(self.actor(rank, block)),
-            event: timeline.len(),
+struct Sequence<'a> {
+    subject: &'a Subject<'a>,
+    calls: &'a [Call],
+    actors: Actors,
+    limit: u64,
+}
+
+impl Sequence<'_> {
+    fn follow(&self, mode: Mode) -> Outcome {
+        let machine = Machine::new(self.subject, self.calls, mode, self.limit);
+        let stop = self.run_callers(&machine).err();
+        let mut outcome = Outcome {
+            finding: None,
+            undecided: machine.undecided.into_inner(),
+            reached: machine.reached.into_inner(),
+            operations: machine.budget.spent(),
+            timeline: machine.timeline.unwrap_or_default().into_inner(),
+            is_shortened: machine.shortener.has_shortened(),
+            is_refused: false,
         };
-        clock.depth += 1;
-        timeline.extend(self.subject.options.traced.then(|| Event {
-            rank,
-            block,
-            time: clock.depth,
-            what: what(),
-            location,
-            call,
-            failing: false,
-        }));
-        doer
-    }
-
-    pub fn actor(&self, rank: usize, block: Option<usize>) -> usize {
-        rank * self.stride + block.unwrap_or(self.stride - 1)
-    }
-
-    async fn caller(&self, rank: usize) -> Result<(), Stop> {
-        let mut clock = Clock::new(self.world * self.stride);
-        for call in 0..=self.calls.len() {
-            clock.tick(self.actor(rank, None));
-            let doer = self.event((rank, None), call, Location::default(), &mut clock, || {
-                "write the arguments".into()
-            });
-            let write = Touch {
-                doer,
-                store: true,
-                scatter: false,
-                iteration: None,
-                meetings: Default::default(),
-                footprint: Footprint::everything(),
-                unchecked: false,
-                passed: [clock.passed.clone(), clock.passed.clone()],
-            };
-            for (tensor, _) in (0..)
-                .map(TensorId::from_u32)
-                .zip(&self.subject.signature.tensors)
-                .filter(|(_, tensor)| tensor.access != Access::Scratch)
-            {
-                self.touch(
-                    Copy { variant: None, tensor, rank },
-                    write.clone(),
-                    Past { own: &clock, grid: &clock },
-                )?;
+        match stop {
+            None => {}
+            Some(Stop::Refused) => outcome.is_refused = true,
+            Some(Stop::TooLong(location)) => outcome.undecided.add(
+                location,
+                format!("some calls take over {MAX_OPERATIONS} operations, and were not followed to their end"),
+                "if such calls never happen, rule them out with `assert`",
+            ),
+            Some(Stop::Flaw(mut finding, actions)) => {
+                finding.circumstances =
+                    self.circumstances(outcome.is_shortened && mode == Mode::Whole);
+                finding.timeline = std::mem::take(&mut outcome.timeline);
+                for action in actions.iter().filter(|_| self.subject.traced) {
+                    finding.timeline[action.event].failing = true;
+                }
+                outcome.finding = Some(finding);
             }
-            let count = self.calls.get(call).map_or(0, |call| call.blocks);
-            let mut blocks: Vec<Block> =
-                (0..count).map(|block| Block::new(self, rank, block, call, &clock)).collect();
+        }
+        outcome
+    }
+
+    fn run_callers(&self, machine: &Machine) -> Result<(), Stop> {
+        let caller = |rank| Box::pin(self.caller(machine, rank)) as Task;
+        machine.scheduler.run((0..self.actors.ranks).map(caller).collect())?;
+        machine.flags.borrow().ensure_consumed()?;
+        machine.tensors.borrow().ensure_written(&mut machine.undecided.borrow_mut())
+    }
+
+    /// Makes the calls on one rank, and writes the arguments before each and after the last.
+    async fn caller(&self, machine: &Machine<'_>, rank: usize) -> Result<(), Stop> {
+        let mut caller = Actor::caller(self.actors, rank, &machine.timeline);
+        self.write_arguments(machine, &mut caller)?;
+        for call in self.calls {
+            let barrier = RefCell::new(GridBarrier::new(call.blocks));
+            let launch = Launch { call, slice: &self.subject.slices[call.variant], barrier };
+            let block = |number| Block::new(machine, &launch, &caller, number);
+            let mut blocks: Vec<Block> = (0..call.blocks).map(block).collect();
             together(blocks.iter_mut().map(Block::run).collect()).await?;
-            for block in &blocks {
-                clock.join_all(&block.clock);
-                // A kernel's end is a fence for each of its threads.
-                clock.join(&block.mail_seen, &[Order::Message]);
-            }
-            self.state.borrow_mut().moved = true;
+            blocks.iter().for_each(|block| block.finish(&mut caller.clock));
+            machine.scheduler.notify();
+            caller.call += 1;
+            self.write_arguments(machine, &mut caller)?;
         }
         Ok(())
     }
 
-    fn deadlock(&self) -> Stop {
-        let state = &mut *self.state.borrow_mut();
-        let mut waits: Vec<(Doer, usize)> = state.blocked.values().copied().collect();
-        waits.dedup_by_key(|(doer, _)| doer.rank);
-        let ended = |rank: usize| {
-            if waits.iter().any(|(doer, _)| doer.rank == rank) { "" } else { ", which has ended" }
-        };
-        let lines: Vec<String> = waits
-            .iter()
-            .map(|(doer, peer)| format!("{} waits for rank {peer}{}", doer.name(), ended(*peer)))
-            .collect();
-        let mut sites: Vec<(Location, String)> =
-            waits.iter().map(|(doer, _)| doer.location).zip(lines.clone()).collect();
-        sites.dedup_by_key(|(location, _)| *location);
-        let help = "each `wait(a)` on rank b needs a `signal(b)` that rank a can reach first, in the same tile";
-        let doers: Vec<Doer> = waits.iter().map(|(doer, _)| *doer).collect();
-        state.blame(
-            Finding::new(
-                Flaw::Deadlock,
-                format!("no rank can go on: {}", lines.join("; ")),
-                sites,
-                help,
-            ),
-            &doers,
-        )
-    }
-
-    fn circumstances(&self, stretched: bool) -> String {
-        let describe = |call: &Call| {
-            let free = self.subject.signature.scalars.iter().zip(&call.scalars).filter(
-                |(scalar, word)| {
-                    let is_usual = scalar.dtype.is_float() && scalar.bind(None) == Ok(**word);
-                    !is_usual && !matches!(scalar.role, ScalarRole::Specialised(_))
-                },
-            );
-            let scalars: String = free.map(|(scalar, &word)| scalar.show(word) + ", ").collect();
-            format!("({scalars}blocks={})", call.blocks)
-        };
-        let calls: Vec<String> = self.calls.iter().map(describe).collect();
-        let tiles = if stretched { ", with longer tiles where there are many" } else { "" };
-        format!("world {}, calls {}{tiles}", self.subject.slices[0].kernel.world, calls.join(", "))
-    }
-
-    fn run(&self) -> Result<(), Stop> {
-        let callers = (0..self.world).map(|rank| Box::pin(self.caller(rank)) as Task);
-        let mut all = Box::pin(together(callers.collect()));
-        loop {
-            match all.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(outcome) => break outcome?,
-                Poll::Pending if std::mem::take(&mut self.state.borrow_mut().moved) => {}
-                Poll::Pending => return Err(self.deadlock()),
+    fn write_arguments(&self, machine: &Machine, caller: &mut Actor) -> Result<(), Stop> {
+        caller.tick();
+        let action = caller.act(Location::default(), || "write the arguments".into());
+        let past = Past { own: &caller.clock, grid: &caller.clock };
+        let (tensors, doubts) =
+            (&mut *machine.tensors.borrow_mut(), &mut *machine.undecided.borrow_mut());
+        for (index, tensor) in (0..).zip(&self.subject.signature.tensors) {
+            if tensor.access != tutti_abi::Access::Scratch {
+                let tensor = TensorId::from_u32(index);
+                let copy = TensorCopy { scratch_of: None, tensor, rank: caller.rank };
+                let write = Access::write_of_everything(action, past);
+                tensors.access(copy, write, past, &machine.budget, doubts)?;
             }
         }
-        let state = &mut *self.state.borrow_mut();
-        match state.channels.unmatched() {
-            Some((finding, doer)) => Err(state.blame(finding, &[doer])),
-            None => self.unwritten(state).map_or(Ok(()), Err),
-        }
+        Ok(())
     }
-}
 
-/// Runs `tasks` in turn until all have ended.
-async fn together(mut tasks: Vec<Task<'_>>) -> Result<(), Stop> {
-    let poll = |context: &mut Context| {
-        for mut task in std::mem::take(&mut tasks) {
-            if task.as_mut().poll(context)?.is_pending() {
-                tasks.push(task);
-            }
-        }
-        if tasks.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
-    };
-    poll_fn(poll).await
-}
-
-/// Follows `calls` for at most `limit` operations.
-pub fn run(subject: &Subject, calls: &[Call], limit: u64) -> State {
-    let world = subject.slices.iter().map(Slice::distinct_ranks).max().unwrap_or(1) as usize;
-    let stride = calls.iter().map(|call| call.blocks).max().unwrap_or(0) + 1;
-    let follow = |mode| {
-        let setting =
-            Setting { subject, calls, world, stride, limit, mode, state: RefCell::default() };
-        let (outcome, mut state) = (setting.run(), setting.state.take());
-        let is_refused = matches!(outcome, Err(Stop::Refused));
-        if let Err(Stop::Flaw(finding)) = outcome {
-            let circumstances = setting.circumstances(state.stretched && mode == Mode::Whole);
-            let timeline = std::mem::take(&mut state.timeline);
-            state.finding = Some(Box::new(Finding { circumstances, timeline, ..*finding }));
-        }
-        (state, is_refused)
-    };
-    let (mut state, _) = follow(Mode::Whole);
-    // A long tile can hide a race between the short ones that it stands for. Other flaws of a
-    // part of a loop may be due to the part that is missing.
-    if state.stretched {
-        let (first, _) = follow(Mode::FirstTiles);
-        state.operations += first.operations;
-        state.reached.extend(first.reached);
-        state.finding =
-            first.finding.filter(|finding| finding.flaw == Flaw::Race).or(state.finding);
+    fn circumstances(&self, is_stretched: bool) -> String {
+        let Subject { signature, slices, .. } = self.subject;
+        let calls: Vec<String> = self.calls.iter().map(|call| call.describe(signature)).collect();
+        let tiles = if is_stretched { ", with longer tiles where there are many" } else { "" };
+        format!("world {}, calls {}{tiles}", slices[0].kernel.world, calls.join(", "))
     }
-    // What goes wrong in a call that fails an assertion later is no flaw of the kernel.
-    let mut ops = subject.slices.iter().flat_map(|slice| slice.kernel.body.walk());
-    state
-        .finding
-        .take_if(|_| ops.any(|op| matches!(op.kind, OpKind::Assert(_))) && follow(Mode::Control).1);
-    state
 }

@@ -2,38 +2,19 @@
 //! those of a kernel's own [cases](Cases).
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
-use tutti_abi::{Number, ScalarRole, Signature};
-use tutti_ir::{Extent, Kernel, OpKind};
+use tutti_abi::{Number, Scalar, ScalarRole, Signature};
+use tutti_ir::{Op, OpKind};
 
-use super::Variant;
+use super::analysis::units;
+use super::calls::{Call, Variant};
 use super::cases::{Case, Cases, Worth};
-
-#[derive(Clone, PartialEq)]
-pub struct Call {
-    pub variant: usize,
-    pub scalars: Vec<u64>,
-    pub blocks: usize,
-}
 
 /// The grids of the short shapes: several tiles for each block, and one.
 const GRIDS: [i64; 2] = [1, 3];
 const LONG_GRID: i64 = 2;
 /// How many cases that take different paths are always called after each other. More are if time allows.
 const PAIRED: usize = 12;
-
-impl Call {
-    /// On a grid of at most `grid` blocks, if the scalars give valid shapes.
-    fn new(number: usize, variant: &Variant, scalars: Vec<u64>, grid: i64) -> Option<Self> {
-        let own = &variant.kernel.signature;
-        own.tensors.iter().try_for_each(|tensor| own.bytes(tensor, &scalars).map(drop)).ok()?;
-        let count = |tiles| own.evaluate(tiles, &scalars).unwrap_or(grid);
-        let bound =
-            variant.tiles.as_ref().map_or(grid, |loops| loops.iter().map(count).max().unwrap_or(1));
-        Some(Call { variant: number, blocks: bound.clamp(1, grid) as usize, scalars })
-    }
-}
 
 /// `words`, or if an assertion refuses them, a call like them that it admits. Multiples of admitted
 /// lengths meet most conditions on sizes.
@@ -47,8 +28,7 @@ fn admitted(
         return Some(words);
     }
     let like = |case: &Case| {
-        let round = |((scalar, &word), &unit): ((&tutti_abi::Scalar, &u64), &u64)| match scalar.role
-        {
+        let round = |((scalar, &word), &unit): ((&Scalar, &u64), &u64)| match scalar.role {
             ScalarRole::Dimension => word.max(1).next_multiple_of(unit.max(1)),
             _ => unit,
         };
@@ -101,32 +81,6 @@ pub fn of_cases<'a>(variant: &Variant, cases: &'a Cases) -> Vec<(&'a Case, Worth
     all
 }
 
-/// For each scalar, how far it must go to give every rank one more tile.
-pub fn units(kernel: &Kernel) -> Vec<i64> {
-    let (definitions, mut units) = (kernel.definitions(), vec![1; kernel.signature.scalars.len()]);
-    for op in kernel.body.walk() {
-        let OpKind::Tiles(axes) = &op.kind else { continue };
-        for (&axis, range) in axes.iter().zip(op.operands.chunks(2)) {
-            let (mut pending, mut seen, mut kinds) = (vec![range[1]], BTreeSet::new(), vec![]);
-            while let Some(value) = pending.pop() {
-                if let Some(source) = definitions[value].filter(|_| seen.insert(value)) {
-                    pending.extend(&source.operands);
-                    kinds.push(&source.kind);
-                }
-            }
-            let unit = i64::from(kernel.length(Extent::Tile(axis)))
-                * if kinds.contains(&&OpKind::Rank) { kernel.world.into() } else { 1 };
-            // The ranges of a split loop's parts follow from the grid, and not from a tile's size.
-            for kind in kinds.iter().filter(|_| !kinds.contains(&&OpKind::Blocks)) {
-                if let OpKind::Scalar(index) = kind {
-                    units[*index as usize] = units[*index as usize].max(unit);
-                }
-            }
-        }
-    }
-    units
-}
-
 /// Sequences of back-to-back calls, the smallest first.
 pub fn standard(
     signature: &Signature,
@@ -170,7 +124,7 @@ pub fn standard(
         }
     }
     // Each dimension in turn is long enough for every block to go three times through its slots.
-    let slots = |op: &tutti_ir::Op| if let OpKind::Send(mail) = op.kind { mail.slots } else { 2 };
+    let slots = |op: &Op| op.message().map_or(2, |message| message.slots);
     let slots = variants
         .iter()
         .flat_map(|variant| variant.kernel.body.walk())

@@ -43,7 +43,7 @@ fn mutations(op: &Op) -> Vec<(&'static str, Option<OpKind>)> {
         .into_iter()
         .flatten()
         .collect(),
-        (_, OpKind::LocalBarrier(Scope::Grid)) => vec![("grid meeting", None)],
+        (_, OpKind::LocalBarrier(Scope::Grid)) => vec![("grid barrier", None)],
         (_, &OpKind::Epoch(counter)) if counter.round.is_some() => {
             vec![("round fence", Some(OpKind::Epoch(tutti_ir::Counter { round: None, ..counter })))]
         }
@@ -127,7 +127,7 @@ fn mutants() {
     assert!(counts.len() == 5 && survivors.is_empty(), "{counts:?}\n{survivors:#?}");
 }
 
-/// A kernel of random accesses and steps, which is as likely to be wrong as right.
+/// A kernel of random accesses, barriers, signals and waits, which is as likely to be wrong as right.
 fn protocol(random: &mut Rng) -> String {
     let mut lines = vec![
         "@kernel".to_string(),

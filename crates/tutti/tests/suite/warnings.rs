@@ -26,19 +26,19 @@ def undecided(x: In[f32, N], again: In[i32, 1], out: Out[f32, N]):
         out[t] = x[t] + x[-1]
 ";
 
-const STEPS: &str = "[undecided]: data decides which steps the ranks take here";
+const UNCHECKED: &str = "[undecided]: data decides how the ranks synchronise here";
 
 fn undecided() {
     for command in COMMANDS {
         let folder = Folder::new();
         let command = format!("{command} {} --set threads=32", folder.write("k.tutti", UNDECIDED));
-        folder.fails(1, &format!("{command} --deny undecided"), &format!("error{STEPS}"));
+        folder.fails(1, &format!("{command} --deny undecided"), &format!("error{UNCHECKED}"));
         assert!(!folder.path("result").exists());
         folder.fails(2, &format!("{command} --deny undecided --no-check"), "--no-check");
         // `tune` has its answer in the cache the second time.
         for _ in 0..1 + usize::from(command.starts_with("tune")) {
             let said = folder.succeeds(&command).stderr;
-            let counts = [&format!("warning{STEPS}"), "k.tutti:4:5", "warning[index]"]
+            let counts = [&format!("warning{UNCHECKED}"), "k.tutti:4:5", "warning[index]"]
                 .map(|text| said.matches(text).count());
             assert_eq!(counts, [1; 3], "{command}\n{said}");
         }
@@ -58,7 +58,7 @@ fn bundles() {
     let folder = Folder::new();
     let run = "run bundle --world 2 --device cpu --shape N=9";
     for (source, warning, denial) in [
-        (UNDECIDED.to_string(), format!("warning{STEPS}"), format!("error{STEPS}")),
+        (UNDECIDED.to_string(), format!("warning{UNCHECKED}"), format!("error{UNCHECKED}")),
         (
             UNDECIDED.replace("x[-1]", "out[t + 9]"),
             "does not pass the checker".into(),

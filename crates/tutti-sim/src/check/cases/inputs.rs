@@ -7,10 +7,11 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use tutti_abi::{DType, Number, Scalar, ScalarRole, Signature, Size, floats};
-use tutti_ir::{Binary, Compare, EntityRef, Kernel, Op, OpKind, Value};
+use tutti_ir::{Binary, Compare, Kernel, Op, OpKind, SecondaryMap, Value};
 
-use crate::check::scenarios::units;
+use crate::check::analysis::units;
 use crate::check::slice::Slice;
+use crate::operation::{Operation, Pure};
 
 /// No size or scalar is tried beyond this, nor a tensor of more elements.
 pub const GREATEST: i128 = 1 << 40;
@@ -46,15 +47,15 @@ pub struct Inputs {
 }
 
 /// For each value, the scalars that it depends on.
-fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
-    let mut sources = vec![BTreeSet::new(); kernel.types.len()];
+fn sources(kernel: &Kernel) -> SecondaryMap<Value, BTreeSet<usize>> {
+    let mut sources = SecondaryMap::<_, BTreeSet<usize>>::with_capacity(kernel.types.len());
     for op in kernel.body.walk() {
         // What comes out of a branch or a loop may depend on anything that it reads.
         let mut own: BTreeSet<usize> = BTreeSet::new();
         for op in op.walk().take(if op.results.is_empty() { 1 } else { usize::MAX }) {
             let read =
                 op.operands.iter().chain(op.regions.iter().flat_map(|region| &region.yields));
-            own.extend(read.flat_map(|operand| &sources[operand.index()]));
+            own.extend(read.flat_map(|&operand| &sources[operand]));
             own.extend(if let OpKind::Scalar(index) = op.kind {
                 Some(index as usize)
             } else {
@@ -62,26 +63,20 @@ fn sources(kernel: &Kernel) -> Vec<BTreeSet<usize>> {
             });
         }
         let defined = op.regions.iter().flat_map(|region| &region.params).chain(&op.results);
-        defined.for_each(|value| sources[value.index()].clone_from(&own));
+        defined.for_each(|&value| sources[value].clone_from(&own));
     }
     sources
 }
 
 /// The operation that gives a value, before any conversion or broadcast.
-fn origin<'a>(
-    definitions: &tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
-    value: Value,
-) -> Option<&'a Op> {
+fn origin<'a>(definitions: &SecondaryMap<Value, Option<&'a Op>>, value: Value) -> Option<&'a Op> {
     let passes_on = |op: &&Op| matches!(op.kind, OpKind::Convert | OpKind::Broadcast);
     std::iter::successors(definitions[value], |op| definitions[*op.operands.first()?])
         .find(|op| !passes_on(op))
 }
 
 /// Whether `value` is a scalar just as the caller passes it.
-pub fn is_scalar(
-    definitions: &tutti_ir::SecondaryMap<tutti_ir::Value, Option<&Op>>,
-    value: Value,
-) -> bool {
+pub fn is_scalar(definitions: &SecondaryMap<Value, Option<&Op>>, value: Value) -> bool {
     origin(definitions, value).is_some_and(|op| matches!(op.kind, OpKind::Scalar(_)))
 }
 
@@ -128,41 +123,53 @@ impl Uses {
         let (kernel, mut uses) = (&slice.kernel, Self::default());
         let (sources, definitions) = (sources(kernel), kernel.definitions());
         let origin = |value| origin(&definitions, value);
-        let constant = |op: &Op| match (&op.kind, kernel.ty(op.results[0]).dtype) {
-            (OpKind::Const(bits), dtype) if dtype.is_integer() => Some(dtype.integer(*bits)),
-            _ => None,
+        let constant = |op: &Op| {
+            let OpKind::Const(bits) = op.kind else { return None };
+            let dtype = kernel.ty(op.results[0]).dtype;
+            dtype.is_integer().then(|| dtype.integer(bits))
         };
         for op in kernel.body.walk() {
             let of = |values: &[Value]| -> Vec<usize> {
-                values.iter().flat_map(|value| &sources[value.index()]).copied().collect()
+                values.iter().flat_map(|&value| &sources[value]).copied().collect()
             };
             let is_rank = |&value: &Value| origin(value).is_some_and(|op| op.kind == OpKind::Rank);
-            match &op.kind {
-                OpKind::Scalar(index) => drop(uses.read.insert(*index as usize)),
-                OpKind::Const(_) => uses.constants.extend(constant(op)),
-                OpKind::If => uses.steering.extend(of(&op.operands)),
-                OpKind::For | OpKind::Tiles(_) => {
-                    uses.steering.extend(of(&op.operands[..op.loop_header().0]))
+            match Operation::of(op) {
+                Operation::Pure(Pure::Scalar(index)) => drop(uses.read.insert(index)),
+                Operation::Pure(Pure::Const(_)) => uses.constants.extend(constant(op)),
+                Operation::Pure(Pure::Compare(Compare::Eq | Compare::Ne)) => {
+                    if op.operands.iter().any(is_rank) {
+                        let given =
+                            op.operands.iter().filter(|&&value| is_scalar(&definitions, value));
+                        uses.ranks.extend(given.flat_map(|&value| of(&[value])))
+                    } else if op.operands.iter().all(|&operand| !sources[operand].is_empty()) {
+                        uses.tied.extend(of(&op.operands))
+                    }
                 }
-                OpKind::CheckRank => uses.peers.extend(of(&op.operands)),
-                OpKind::Compare(Compare::Eq | Compare::Ne) if op.operands.iter().any(is_rank) => {
-                    let given = op.operands.iter().filter(|&&value| is_scalar(&definitions, value));
-                    uses.ranks.extend(given.flat_map(|&value| of(&[value])))
-                }
-                OpKind::Compare(Compare::Eq | Compare::Ne)
-                    if op.operands.iter().all(|operand| !sources[operand.index()].is_empty()) =>
-                {
-                    uses.tied.extend(of(&op.operands))
-                }
-                OpKind::Binary(binary @ (Binary::Mod | Binary::And)) => {
+                Operation::Pure(Pure::Binary(binary @ (Binary::Mod | Binary::And))) => {
                     let modulus = origin(op.operands[1]).and_then(constant);
                     uses.moduli
-                        .extend(modulus.map(|known| known + i128::from(*binary == Binary::And)))
+                        .extend(modulus.map(|known| known + i128::from(binary == Binary::And)))
                 }
-                OpKind::Load(place) | OpKind::Store(place) if slice.watches(op) => uses
-                    .read
-                    .extend(kernel.tensor(place.tensor).shape.iter().flat_map(Size::scalars)),
-                _ => {}
+                Operation::Branch => uses.steering.extend(of(&op.operands)),
+                Operation::Loop => uses.steering.extend(of(&op.operands[..op.loop_header().0])),
+                Operation::CheckRank => uses.peers.extend(of(&op.operands)),
+                Operation::Access(place) if slice.watches(op) => {
+                    let shape = &kernel.tensor(place.tensor).shape;
+                    uses.read.extend(shape.iter().flat_map(Size::scalars))
+                }
+                // These suggest no values. What they pass on is in `sources`.
+                Operation::Pure(_)
+                | Operation::Blocks
+                | Operation::Owner
+                | Operation::Access(_)
+                | Operation::Assert(_)
+                | Operation::Flag(..)
+                | Operation::LocalBarrier(_)
+                | Operation::Collective(..)
+                | Operation::Epoch(_)
+                | Operation::Send(_)
+                | Operation::Receive(_)
+                | Operation::ReduceShard(_) => {}
             }
         }
         uses

@@ -3,18 +3,16 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use tutti_abi::Access;
 use tutti_ir::{Kernel, Location, Op, TensorId};
 
-use super::Worth;
-use super::sketch::{Feature, digest};
+use super::features::{Feature, Worth, digest};
 
 /// The most accesses to one copy of a tensor that are compared, each with each.
 const MAX_COMPARED: usize = 64;
 
 /// Who makes an access.
 #[derive(Clone, Copy, Default)]
-pub struct Toucher {
+pub struct Accessor {
     pub rank: u32,
     /// The number of the parallel loop's iteration, and whether that loop has 1 or more. Outside one both are zero.
     pub tile: i128,
@@ -52,34 +50,35 @@ impl Interval {
     }
 }
 
-struct Touch {
+struct Access {
     /// The tensor, and the rank whose copy it is.
     copy: (TensorId, u32),
     site: (Location, bool),
     /// Tells apart the operations that an unrolled loop makes of one site.
     op: *const Op,
-    by: Toucher,
+    by: Accessor,
     axes: Vec<Interval>,
 }
 
 #[derive(Default)]
 pub struct Overlaps {
-    touches: Vec<Touch>,
+    accesses: Vec<Access>,
     /// The first that the current rank has made.
     own: usize,
 }
 
 impl Overlaps {
-    pub fn add(&mut self, op: &Op, by: Toucher, owner: u32, axes: Vec<Interval>) {
+    pub fn add(&mut self, op: &Op, by: Accessor, owner: u32, axes: Vec<Interval>) {
         let Some(place) = op.place() else { return };
-        if self.touches.last().is_none_or(|last| last.by.rank != by.rank) {
-            self.own = self.touches.len();
+        if self.accesses.last().is_none_or(|last| last.by.rank != by.rank) {
+            self.own = self.accesses.len();
         }
         let copy = (place.tensor, owner);
-        let mut recent = self.touches[self.own..].iter_mut().rev().take(MAX_COMPARED);
-        let Some(earlier) = recent.find(|touch| std::ptr::eq(touch.op, op) && touch.copy == copy)
+        let mut recent = self.accesses[self.own..].iter_mut().rev().take(MAX_COMPARED);
+        let Some(earlier) =
+            recent.find(|access| std::ptr::eq(access.op, op) && access.copy == copy)
         else {
-            return self.touches.push(Touch {
+            return self.accesses.push(Access {
                 copy,
                 site: (op.location, op.is_store()),
                 op,
@@ -103,31 +102,33 @@ impl Overlaps {
         laps: &[u64],
         features: &mut Vec<Feature>,
     ) -> u64 {
-        let mut work = 4 * self.touches.len();
-        for touch in &self.touches {
-            let sides = touch.axes.iter().map(|Interval { positions, length, .. }| {
+        let mut work = 4 * self.accesses.len();
+        for access in &self.accesses {
+            let sides = access.axes.iter().map(|Interval { positions, length, .. }| {
                 (positions.end <= 0, positions.start >= *length)
             });
-            features
-                .push((Worth::Lead, sides.fold(digest(touch.site), |all, own| digest((all, own)))));
+            features.push((
+                Worth::Lead,
+                sides.fold(digest(access.site), |all, own| digest((all, own))),
+            ));
         }
-        self.touches.retain(|touch| touch.axes.iter().all(|axis| !axis.inside().is_empty()));
-        self.touches.sort_by_key(|touch| touch.copy);
+        self.accesses.retain(|access| access.axes.iter().all(|axis| !axis.inside().is_empty()));
+        self.accesses.sort_by_key(|access| access.copy);
         let mut details = vec![];
-        for group in self.touches.chunk_by(|a, b| a.copy == b.copy) {
+        for group in self.accesses.chunk_by(|a, b| a.copy == b.copy) {
             let group = &group[..group.len().min(MAX_COMPARED)];
-            let is_scratch = kernel.tensor(group[0].copy.0).access == Access::Scratch;
+            let is_scratch = kernel.tensor(group[0].copy.0).access == tutti_abi::Access::Scratch;
             for a in group {
-                // An access of a peer's memory may meet that peer's caller.
+                // An access of a peer's memory may race with that peer's caller.
                 let distance = a.copy.1.wrapping_add(kernel.world - a.by.rank) % kernel.world;
                 details.push(digest((a.site, distance, a.by.tiles)));
                 details.extend(laps.iter().map(|lap| digest((a.site, a.by.tiles, lap))));
                 // Whether a load of scratch is covered depends on all the stores together.
                 let mut cover = 0u64;
                 for b in group.iter().filter(|b| b.site.1) {
-                    let (relation, meet) = relation(a, b);
+                    let (relation, overlap) = relation(a, b);
                     // A gap between stores of scratch may be read.
-                    if meet || (is_scratch && a.site.1) {
+                    if overlap || (is_scratch && a.site.1) {
                         details.push(relation)
                     } else {
                         features.push((Worth::Lead, relation))
@@ -143,19 +144,19 @@ impl Overlaps {
         let both =
             |&detail| [(Worth::Detail, detail), (Worth::Combination, digest((path, detail)))];
         features.extend(details.iter().flat_map(both));
-        self.touches.clear();
+        self.accesses.clear();
         work as u64
     }
 }
 
 /// A digest of how two accesses lie to each other, and whether they have an element in common.
-fn relation(a: &Touch, b: &Touch) -> (u64, bool) {
+fn relation(a: &Access, b: &Access) -> (u64, bool) {
     let mut all = digest((a.site, b.site, a.by.rank == b.by.rank, a.by.tiles, b.by.tiles));
-    let mut meet = true;
+    let mut overlap = true;
     for (first, second) in a.axes.iter().zip(&b.axes) {
         let (x, y) = (first.inside(), second.inside());
         let common = x.start.max(y.start)..x.end.min(y.end);
-        meet &= !common.is_empty();
+        overlap &= !common.is_empty();
         let ends =
             [x.start.cmp(&y.start), x.end.cmp(&y.end), x.end.cmp(&y.start), x.start.cmp(&y.end)];
         // A race needs two iterations, so it counts which ones touch the common part.
@@ -173,5 +174,5 @@ fn relation(a: &Touch, b: &Touch) -> (u64, bool) {
         };
         all = digest((all, ends, iterations));
     }
-    (all, meet)
+    (all, overlap)
 }

@@ -1,17 +1,18 @@
 //! The branches that no call has reached, other than those that none can.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tutti_abi::{Access, DType, floor_div};
-use tutti_ir::{Binary, Compare, Kernel, Location, Op, OpKind, Region, Unary, Value};
+use tutti_ir::{Binary, Compare, Dialect, Kernel, Op, OpKind, Region, SecondaryMap, Unary, Value};
 
-use crate::check::report::Doubts;
+use crate::check::report::{Doubts, Reached};
 use crate::check::slice::Slice;
+use crate::operation::{Operation, Pure};
 
 /// How far a proof looks back from a condition, and how many steps all proofs may take.
 const MAX_DEPTH: u32 = 16;
 const MAX_STEPS: u32 = 2_000_000;
 
-pub fn doubt_unreached(slice: &Slice, reached: &FxHashSet<(Location, usize)>, doubts: &mut Doubts) {
+pub fn doubt_unreached(slice: &Slice, reached: &Reached, doubts: &mut Doubts) {
     let kernel = &slice.kernel;
     let prover = Prover {
         kernel,
@@ -33,7 +34,7 @@ const FALSE: Interval = (0, 0);
 
 struct Walk<'a> {
     slice: &'a Slice,
-    reached: &'a FxHashSet<(Location, usize)>,
+    reached: &'a Reached,
     doubts: &'a mut Doubts,
     prover: Prover<'a>,
     facts: Vec<Fact>,
@@ -47,25 +48,24 @@ impl Walk<'_> {
             }
             for (side, inner) in op.regions.iter().enumerate() {
                 let outer = self.facts.len();
-                match op.kind {
-                    OpKind::If => self.facts.push((op.operands[0], [TRUE, FALSE][side])),
-                    OpKind::Tiles(_) => {
-                        let lengths = op.operands[..op.loop_header().0].iter().skip(1).step_by(2);
-                        self.facts.extend(lengths.map(|&length| (length, (1, i128::MAX))))
-                    }
-                    _ => {}
+                if op.kind == OpKind::If {
+                    self.facts.push((op.operands[0], [TRUE, FALSE][side]));
                 }
+                let lengths = op.operands.iter().skip(1).step_by(2).take(op.kind.axes().len());
+                self.facts.extend(lengths.map(|&length| (length, (1, i128::MAX))));
                 if self.reached.contains(&(op.location, side)) {
                     self.region(inner);
                 } else if self.matters(op, inner) && self.prover.may_hold(&self.facts) {
-                    let reason = match (&op.kind, side) {
-                        (OpKind::If, 0) => {
+                    let reason = match (op.is_loop(), side) {
+                        (false, 0) => {
                             "no call that was tried meets this condition, so that branch is not checked"
                         }
-                        (OpKind::If, _) => {
+                        (false, _) => {
                             "every call that was tried meets this condition, so the other case is not checked"
                         }
-                        _ => "no call that was tried enters this loop, so it is not checked",
+                        (true, _) => {
+                            "no call that was tried enters this loop, so it is not checked"
+                        }
                     };
                     let help = "remove what can never run; or give scalars that reach it with `--set`, which every rank then passes";
                     self.doubts.add(op.location, reason.into(), help);
@@ -75,7 +75,7 @@ impl Walk<'_> {
         }
     }
 
-    /// To miss the other side of a step, or of a store of scratch, is to miss its absence.
+    /// To miss the other side of a barrier, a signal or a wait, or of a store of scratch, is to miss its absence.
     fn matters(&self, op: &Op, inner: &Region) -> bool {
         let fills = |op: &Op| {
             op.is_store()
@@ -92,13 +92,13 @@ impl Walk<'_> {
 /// Looks for a contradiction among facts, by interval arithmetic on each rank.
 struct Prover<'a> {
     kernel: &'a Kernel,
-    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
+    definitions: SecondaryMap<Value, Option<&'a Op>>,
     rank: u32,
     known: FxHashMap<Value, Interval>,
     steps: u32,
 }
 
-impl Prover<'_> {
+impl<'a> Prover<'a> {
     fn may_hold(&mut self, facts: &[Fact]) -> bool {
         (0..self.kernel.world).any(|rank| {
             self.rank = rank;
@@ -108,49 +108,65 @@ impl Prover<'_> {
         })
     }
 
-    /// The operation that gives a whole number or a `bool` from such scalars, if there is time to look at it.
-    fn definition(&mut self, value: Value, depth: u32) -> Option<(&OpKind, &[Value])> {
+    /// The pure operation that gives a whole number or a `bool` from such scalars, if there is time to look at it.
+    fn definition(&mut self, value: Value, depth: u32) -> Option<(Pure, &'a [Value])> {
         self.steps = self.steps.saturating_add(1);
         let op = self.definitions[value].filter(|_| depth < MAX_DEPTH && self.steps < MAX_STEPS)?;
         let is_whole = |&value: &Value| {
             self.kernel.ty(value).is_scalar() && !self.kernel.ty(value).dtype.is_float()
         };
-        op.operands.iter().chain(&op.results).all(is_whole).then_some((&op.kind, &op.operands))
+        let Operation::Pure(pure) = Operation::of(op) else { return None };
+        op.operands.iter().chain(&op.results).all(is_whole).then_some((pure, &op.operands))
     }
 
     /// Narrows `value` and what it comes from, and returns whether that leaves them any values.
     fn assume(&mut self, value: Value, within: Interval, depth: u32) -> bool {
-        let own = meet(self.interval(value, depth), within);
+        let own = intersect(self.interval(value, depth), within);
         self.known.insert(value, own);
-        let Some((kind, operands)) = self.definition(value, depth).filter(|_| own.0 <= own.1)
+        let Some((pure, operands)) = self.definition(value, depth).filter(|_| own.0 <= own.1)
         else {
             return own.0 <= own.1;
         };
-        let (kind, operands, depth) = (kind.clone(), operands.to_vec(), depth + 1);
-        let is_bool = self.kernel.ty(value).dtype == DType::Bool;
-        match (kind, &operands[..]) {
-            (OpKind::Convert, &[a])
-                if !is_bool && holds(self.kernel.ty(value).dtype, self.interval(a, depth)) =>
+        let (dtype, depth) = (self.kernel.ty(value).dtype, depth + 1);
+        let is_bool = dtype == DType::Bool;
+        match pure {
+            Pure::Convert if !is_bool && holds(dtype, self.interval(operands[0], depth)) => {
+                self.assume(operands[0], own, depth)
+            }
+            Pure::Unary(Unary::Not) if is_bool => {
+                self.assume(operands[0], (1 - own.1, 1 - own.0), depth)
+            }
+            Pure::Binary(binary)
+                if is_bool
+                    && [(Binary::And, TRUE), (Binary::Or, FALSE)].contains(&(binary, own)) =>
             {
-                self.assume(a, own, depth)
+                operands.iter().all(|&operand| self.assume(operand, own, depth))
             }
-            (OpKind::Unary(Unary::Not), &[a]) if is_bool => {
-                self.assume(a, (1 - own.1, 1 - own.0), depth)
-            }
-            (OpKind::Binary(Binary::And), &[a, b]) if is_bool && own == TRUE => {
-                self.assume(a, own, depth) && self.assume(b, own, depth)
-            }
-            (OpKind::Binary(Binary::Or), &[a, b]) if is_bool && own == FALSE => {
-                self.assume(a, own, depth) && self.assume(b, own, depth)
-            }
-            (OpKind::Compare(compare), &[a, b]) if own.0 == own.1 => {
+            Pure::Compare(compare) if own.0 == own.1 => {
+                let [a, b] = [operands[0], operands[1]];
                 let [x, y] = [a, b].map(|operand| self.interval(operand, depth));
                 let allows = |order: i8| compare.holds(order, 0) == (own == TRUE);
                 let (less, equal, greater) = (allows(-1), allows(0), allows(1));
                 self.assume(a, beside(x, y, [less, equal, greater]), depth)
                     && self.assume(b, beside(y, x, [greater, equal, less]), depth)
             }
-            _ => true,
+            // Nothing follows for the operands of these.
+            Pure::Const(_)
+            | Pure::Rank
+            | Pure::Length(_)
+            | Pure::Scalar(_)
+            | Pure::Iota
+            | Pure::Unary(_)
+            | Pure::Binary(_)
+            | Pure::Compare(_)
+            | Pure::Select
+            | Pure::Convert
+            | Pure::Bitcast
+            | Pure::Broadcast
+            | Pure::Reshape
+            | Pure::Reduce(..)
+            | Pure::Pick(_)
+            | Pure::Stack => true,
         }
     }
 
@@ -158,43 +174,53 @@ impl Prover<'_> {
         let dtype = self.kernel.ty(value).dtype;
         let computed = self.compute(value, depth).filter(|&interval| holds(dtype, interval));
         let any = dtype.integer_range();
-        meet(computed.unwrap_or(any), self.known.get(&value).copied().unwrap_or(any))
+        intersect(computed.unwrap_or(any), self.known.get(&value).copied().unwrap_or(any))
     }
 
     /// The interval of `value` if nothing wraps.
     fn compute(&mut self, value: Value, depth: u32) -> Option<Interval> {
         let (kernel, rank) = (self.kernel, self.rank.into());
-        let (kind, operands) = self
-            .definition(value, depth)
-            .map(|(kind, operands)| (kind.clone(), operands.to_vec()))?;
+        let (pure, operands) = self.definition(value, depth)?;
         let dtype = kernel.ty(value).dtype;
         let operands: Vec<Interval> =
             operands.iter().map(|&operand| self.interval(operand, depth + 1)).collect();
-        Some(match (kind, &operands[..]) {
-            (OpKind::Const(bits), []) => (dtype.integer(bits), dtype.integer(bits)),
-            (OpKind::Rank, []) => (rank, rank),
-            (OpKind::Scalar(index), [])
-                if kernel.signature.scalars[index as usize].is_dimension() =>
-            {
+        Some(match pure {
+            Pure::Const(bits) => (dtype.integer(bits), dtype.integer(bits)),
+            Pure::Rank => (rank, rank),
+            Pure::Scalar(index) if kernel.signature.scalars[index].is_dimension() => {
                 (0, i64::MAX.into())
             }
-            (OpKind::Convert, &[a]) => a,
-            (OpKind::Unary(Unary::Not), &[a]) if dtype == DType::Bool => (1 - a.1, 1 - a.0),
-            (OpKind::Select, &[TRUE, a, _] | &[FALSE, _, a]) => a,
-            (OpKind::Select, &[_, a, b]) => (a.0.min(b.0), a.1.max(b.1)),
-            (OpKind::Compare(compare), &[a, b]) => compared(compare, a, b),
-            (OpKind::Binary(binary), &[a, b]) => combined(binary, dtype, a, b)?,
-            _ => return None,
+            Pure::Convert => operands[0],
+            Pure::Unary(Unary::Not) if dtype == DType::Bool => {
+                (1 - operands[0].1, 1 - operands[0].0)
+            }
+            Pure::Select => match [operands[0], operands[1], operands[2]] {
+                [TRUE, a, _] | [FALSE, _, a] => a,
+                [_, a, b] => (a.0.min(b.0), a.1.max(b.1)),
+            },
+            Pure::Compare(compare) => compared(compare, operands[0], operands[1]),
+            Pure::Binary(binary) => combined(binary, dtype, operands[0], operands[1])?,
+            // These may give any value.
+            Pure::Scalar(_)
+            | Pure::Unary(_)
+            | Pure::Length(_)
+            | Pure::Iota
+            | Pure::Bitcast
+            | Pure::Broadcast
+            | Pure::Reshape
+            | Pure::Reduce(..)
+            | Pure::Pick(_)
+            | Pure::Stack => return None,
         })
     }
 }
 
-fn meet(a: Interval, b: Interval) -> Interval {
+fn intersect(a: Interval, b: Interval) -> Interval {
     (a.0.max(b.0), a.1.min(b.1))
 }
 
 fn holds(dtype: DType, interval: Interval) -> bool {
-    meet(interval, dtype.integer_range()) == interval
+    intersect(interval, dtype.integer_range()) == interval
 }
 
 /// What is left of `own` if it can only be less than, equal to or greater than a value of `other`.

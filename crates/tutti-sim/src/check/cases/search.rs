@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashSet;
 
+use super::features::{Feature, Worth, digest};
 use super::inputs::{GREATEST, Input, Inputs, Point};
-use super::sketch::{Feature, Sketch, Sketcher, digest};
-use super::{Case, Worth};
+use super::sketch::{Sketch, Sketcher};
 use crate::check::slice::Slice;
 
 /// The most operations that sketches take among usual values, and again among odd ones.
@@ -22,6 +22,18 @@ const SPARE_WORK: u64 = 500_000;
 const NEAR: i128 = 8;
 /// Arithmetic that wraps at values up to this is taken to be meant.
 const SMALL: i128 = 1 << 12;
+
+pub struct Case {
+    /// The launch words.
+    pub scalars: Vec<u64>,
+    pub worth: Worth,
+    /// Tells apart the calls that synchronise or branch differently.
+    pub path: u64,
+    /// How many details it has.
+    pub details: usize,
+    /// What suggests that the kernel is not meant for this call, so that a flaw of it is only a warning.
+    pub oddity: Option<String>,
+}
 
 /// The cases, and whether leads were left.
 pub fn run(slice: &Slice, inputs: &Inputs) -> (Vec<Case>, bool) {

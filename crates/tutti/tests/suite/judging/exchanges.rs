@@ -100,7 +100,7 @@ impl Generator {
         }
         if self.chance(15) {
             let sight = if self.slips() { Sight::OneRank } else { Sight::AllRanks };
-            if sight == Sight::AllRanks || !has_meeting(&body) {
+            if sight == Sight::AllRanks || !needs_all_ranks(&body) {
                 body = vec![when(self.condition(sight), body)];
             }
         }
@@ -109,11 +109,11 @@ impl Generator {
 
     fn once(&mut self, exchange: &Exchange) -> Vec<Statement> {
         let (fill, empty) = self.transfers(exchange, false);
-        let mut steps = [fill, self.order(exchange, &exchange.route), empty];
+        let mut phases = [fill, self.order(exchange, &exchange.route), empty];
         if self.slips() {
-            steps.swap(1, self.pick(&[0, 2]));
+            phases.swap(1, self.pick(&[0, 2]));
         }
-        steps.concat()
+        phases.concat()
     }
 
     /// Puts what the senders of `route` have done before what its receivers go on to do.
@@ -181,8 +181,8 @@ impl Generator {
     }
 }
 
-/// Whether `body` has a step that the compiler allows only where all ranks come alike.
-fn has_meeting(body: &[Statement]) -> bool {
+/// Whether `body` has a barrier or a collective, which the compiler allows only where all ranks come alike.
+fn needs_all_ranks(body: &[Statement]) -> bool {
     let mut found = false;
     walk(body, true, &mut |statement, _| {
         found |= match statement {

@@ -50,7 +50,7 @@ pub enum Reading {
     Strict,
     /// Also what a compiler may happen to give. All loops have one tile size, and their i-th tiles
     /// share a block, so synchronisation in one loop pairs with and covers that tile of another. And
-    /// a rank's blocks meet around an access outside tile loops.
+    /// a rank's blocks go through a grid barrier around an access outside tile loops.
     Generous,
 }
 

@@ -13,7 +13,7 @@ use crate::harness::Suite;
 
 pub fn register(suite: &mut Suite) {
     suite.test("judging::known::iterations_run_in_parallel", iterations);
-    suite.test("judging::known::steps_order_their_scope", steps);
+    suite.test("judging::known::synchronisation_orders_its_scope", scopes);
     suite.test("judging::known::calls_have_edges", edges);
     suite.test("judging::known::every_input_counts", inputs);
     suite.test("judging::known::some_order_is_not_promised", unpromised);
@@ -102,7 +102,7 @@ fn iterations() {
     flawed(FlawKind::Unwritten, &[tiles(N, &[begin, read(at(SCRATCH, 0))])]);
 }
 
-fn steps() {
+fn scopes() {
     let ring = |between: &[Statement], shift: i64| {
         let body = [&[push(SCRATCH)], between, &[read(at(SCRATCH, shift))]].concat();
         [Barrier, tiles(N, &body)]
@@ -126,7 +126,7 @@ fn steps() {
     };
     flawed(FlawKind::Race, &ring(&[collective()], 0));
     let [early, late] = [(0, Wait(1.into())), (1, Signal(0.into()))]
-        .map(|(rank, step)| when(RANK.equals(rank), vec![step]));
+        .map(|(rank, statement)| when(RANK.equals(rank), vec![statement]));
     correct(&[tiles(N, &[early.clone(), late.clone(), collective()])]);
     flawed(FlawKind::Deadlock, &[tiles(N, &[early, collective(), late])]);
 }
@@ -186,7 +186,8 @@ fn unpromised() {
         assert!(matches!(verdict, Verdict::Unpromised(_)), "{verdict:?}\n{source}");
     }
     // Two tiles of one loop share a block on some grids only.
-    let on_tile = |tile: i64, step| when(Expr::from(Name::Column).equals(tile), vec![step]);
-    let steps = [on_tile(0, Signal(next())), on_tile(1, Wait(previous()))];
-    flawed(FlawKind::Deadlock, &[tiles(2, &steps)]);
+    let on_tile =
+        |tile: i64, statement| when(Expr::from(Name::Column).equals(tile), vec![statement]);
+    let body = [on_tile(0, Signal(next())), on_tile(1, Wait(previous()))];
+    flawed(FlawKind::Deadlock, &[tiles(2, &body)]);
 }

@@ -1,13 +1,13 @@
-//! Plays one call's steps, and finds two accesses that nothing orders.
+//! Plays one call's events, and finds two accesses that nothing orders.
 //!
-//! Each rank takes its steps in turn, as a grid of one block would: no grid deadlocks sooner. But
+//! Each rank goes through its events in turn, as a grid of one block would: no grid deadlocks sooner. But
 //! that order counts for nothing. An access comes after another only if the other is in its *past*,
 //! a set that grows by program order within an iteration, and by synchronisation.
 
 use super::judge::{Flaw, FlawKind, Reading};
 use super::sets::{Set, Sets};
 use super::tree::{Memory, tensors_in};
-use super::unroll::{Channel, Iteration, Step, Trace, Variant};
+use super::unroll::{Channel, Event, Iteration, Trace, Variant};
 
 /// How an access stands to the edges of its call. Both are masks of ranks.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -21,7 +21,7 @@ pub struct Edges {
 /// The sets hold the numbers of accesses, and after those one number for each rank's start.
 #[derive(Clone, Copy)]
 struct Rank {
-    next_step: usize,
+    next_event: usize,
     /// The past of code outside tile loops, with which each iteration starts.
     past: Set,
     /// The past of the rank's end, so far.
@@ -102,11 +102,11 @@ impl<'a> Player<'a> {
         self.start(trace.accesses.len());
         let mut has_moved = true;
         while std::mem::take(&mut has_moved) {
-            for (rank, steps) in trace.steps.iter().enumerate() {
-                while let Some(&step) = steps.get(self.ranks[rank].next_step)
-                    && self.take(trace, rank, step)?
+            for (rank, events) in trace.events.iter().enumerate() {
+                while let Some(&event) = events.get(self.ranks[rank].next_event)
+                    && self.advance(trace, rank, event)?
                 {
-                    self.ranks[rank].next_step += 1;
+                    self.ranks[rank].next_event += 1;
                     has_moved = true;
                 }
             }
@@ -126,24 +126,24 @@ impl<'a> Player<'a> {
         for rank in 0..self.variant.world {
             let [past, finished, own, untiled] = [(); 4].map(|()| self.sets.empty());
             self.sets.insert(past, accesses + rank);
-            self.ranks.push(Rank { next_step: 0, past, finished, own, untiled, iteration: None });
+            self.ranks.push(Rank { next_event: 0, past, finished, own, untiled, iteration: None });
         }
     }
 
-    /// Whether the step could be taken.
-    fn take(&mut self, trace: &Trace, rank: usize, step: Step) -> Result<bool, Flaw> {
+    /// Whether the event could happen.
+    fn advance(&mut self, trace: &Trace, rank: usize, event: Event) -> Result<bool, Flaw> {
         let state = self.ranks[rank];
-        match step {
-            Step::Enter(iteration) => self.enter(rank, iteration),
-            Step::Leave => {
+        match event {
+            Event::Enter(iteration) => self.enter(rank, iteration),
+            Event::Leave => {
                 let (iteration, past) = self.ranks[rank].iteration.take().unwrap();
                 self.sets.extend(state.finished, past);
                 if let Some(block) = self.block(rank, iteration) {
                     self.sets.extend(block.finished, past);
                 }
             }
-            Step::Access(number) => self.access(trace, number)?,
-            Step::Send(channel, to) => {
+            Event::Access(number) => self.access(trace, number)?,
+            Event::Send(channel, to) => {
                 let past = match channel {
                     Channel::Collective => self.sets.empty(),
                     _ => {
@@ -154,7 +154,7 @@ impl<'a> Player<'a> {
                 let scope = self.scope(rank);
                 self.messages.push(Message { channel, from: rank, to, scope, past });
             }
-            Step::Receive(channel, from) => {
+            Event::Receive(channel, from) => {
                 let scope = self.scope(rank);
                 let Some(position) = self.messages.iter().position(|sent| {
                     sent.to == rank
@@ -198,7 +198,7 @@ impl<'a> Player<'a> {
         Some(self.blocks[position])
     }
 
-    /// Steps pair up only if their scopes are equal.
+    /// Sends and receives pair up only if their scopes are equal.
     fn scope(&self, rank: usize) -> Option<Iteration> {
         let (iteration, _) = self.ranks[rank].iteration?;
         Some(match self.reading {
@@ -207,7 +207,7 @@ impl<'a> Player<'a> {
         })
     }
 
-    /// Takes a signal, wait or barrier that brings `news`, and returns the rank's past at it.
+    /// Goes through a signal, wait or barrier that brings `news`, and returns the rank's past at it.
     fn synchronise(&mut self, rank: usize, news: Option<Set>) -> Set {
         let state = self.ranks[rank];
         let past = state.iteration.map_or(state.past, |(_, past)| past);
@@ -281,15 +281,15 @@ impl<'a> Player<'a> {
     }
 
     fn end(&mut self, trace: &Trace) -> Result<(), Flaw> {
-        for (rank, steps) in trace.steps.iter().enumerate() {
-            if let Some(Step::Receive(channel, from)) = steps.get(self.ranks[rank].next_step) {
+        for (rank, events) in trace.events.iter().enumerate() {
+            if let Some(Event::Receive(channel, from)) = events.get(self.ranks[rank].next_event) {
                 let witness =
                     format!("rank {rank} waits for ever for a {channel:?} of rank {from}");
                 return Err(Flaw::new(FlawKind::Deadlock, witness));
             }
         }
         if let Some(Message { from, to, .. }) = self.messages.first() {
-            let witness = format!("no wait takes a signal from rank {from} to rank {to}");
+            let witness = format!("no wait consumes a signal from rank {from} to rank {to}");
             return Err(Flaw::new(FlawKind::Signal, witness));
         }
         if let Some(number) = self.unwritten {

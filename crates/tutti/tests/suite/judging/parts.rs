@@ -22,7 +22,7 @@ impl Generator {
             30..34 => self.halo(),
             34..41 => self.shards(),
             41..47 => self.medley(),
-            47..52 => self.idle_steps(),
+            47..52 => self.idle_synchronisation(),
             _ => self.exchange(),
         }
     }
@@ -192,20 +192,20 @@ impl Generator {
         [whole.sharded(owner).around(fill), self.barrier(), empty].concat()
     }
 
-    /// Steps that guard nothing, but which may hide what comes before or after from a checker.
-    fn idle_steps(&mut self) -> Vec<Statement> {
-        let steps = match self.random.u8(..4) {
+    /// Synchronisation that guards nothing, but which may hide what comes before or after from a checker.
+    fn idle_synchronisation(&mut self) -> Vec<Statement> {
+        let body = match self.random.u8(..4) {
             0 => self.collective(),
             1 => self.route().handshake(),
             _ => vec![Statement::Barrier],
         };
         match self.chance(50) {
-            true => vec![Statement::Range(Name::Turn, self.rounds(), steps)],
-            false => vec![when(self.condition(Sight::AllRanks), steps)],
+            true => vec![Statement::Range(Name::Turn, self.rounds(), body)],
+            false => vec![when(self.condition(Sight::AllRanks), body)],
         }
     }
 
-    /// Accesses and steps with no plan, so that not all kernels follow a pattern.
+    /// Accesses and synchronisation with no plan, so that not all kernels follow a pattern.
     fn medley(&mut self) -> Vec<Statement> {
         self.exposed.push(Memory::Symm);
         let frame = self.frame();

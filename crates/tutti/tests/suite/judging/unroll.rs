@@ -1,4 +1,4 @@
-//! Unrolls one call into the steps that each rank takes. No step's result steers a later one, since
+//! Unrolls one call into the events of each rank. No event's result steers a later one, since
 //! the call includes its data.
 
 use std::fmt::{self, Display, Formatter};
@@ -27,7 +27,7 @@ pub enum Channel {
 
 /// At a barrier or a collective, a rank sends to every other and then receives from every other.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum Event {
     Enter(Iteration),
     Leave,
     /// A position in [`Trace::accesses`].
@@ -59,7 +59,7 @@ impl Display for Access<'_> {
 #[derive(Default)]
 pub struct Trace<'a> {
     /// For each rank.
-    pub steps: Vec<Vec<Step>>,
+    pub events: Vec<Vec<Event>>,
     /// Those that touch something which can be written.
     pub accesses: Vec<Access<'a>>,
     /// A number for each tensor, owner and row-major offset, which is the same in every call.
@@ -90,15 +90,15 @@ impl<'a> Variant<'a> {
         Self { kernel, world, loops }
     }
 
-    /// Fills `trace`, and returns the first flaw that shows in one rank's steps alone.
+    /// Fills `trace`, and returns the first flaw that shows in one rank's events alone.
     pub fn unroll(
         &self,
         ranges: &Ranges,
         call: &mut Call,
         trace: &mut Trace<'a>,
     ) -> Result<Option<Flaw>, Refused> {
-        trace.steps.resize(self.world, vec![]);
-        trace.steps.iter_mut().for_each(Vec::clear);
+        trace.events.resize(self.world, vec![]);
+        trace.events.iter_mut().for_each(Vec::clear);
         trace.accesses.clear();
         trace.addresses.clear();
         let mut unroller = Unroller {
@@ -179,15 +179,15 @@ impl<'a> Unroller<'a, '_> {
         Ok(rank)
     }
 
-    fn step(&mut self, step: Step) {
-        self.trace.steps[self.rank].push(step);
+    fn record(&mut self, event: Event) {
+        self.trace.events[self.rank].push(event);
     }
 
     fn with_everyone(&mut self, channel: Channel) {
-        for step in [Step::Send, Step::Receive] {
+        for event in [Event::Send, Event::Receive] {
             for peer in 0..self.variant.world {
                 if peer != self.rank {
-                    self.step(step(channel, peer));
+                    self.record(event(channel, peer));
                 }
             }
         }
@@ -209,11 +209,11 @@ impl<'a> Unroller<'a, '_> {
                 Statement::Barrier => self.with_everyone(Channel::Barrier),
                 Statement::Signal(rank) => {
                     let peer = self.named_rank(rank)?;
-                    self.step(Step::Send(Channel::Signal, peer));
+                    self.record(Event::Send(Channel::Signal, peer));
                 }
                 Statement::Wait(rank) => {
                     let peer = self.named_rank(rank)?;
-                    self.step(Step::Receive(Channel::Signal, peer));
+                    self.record(Event::Receive(Channel::Signal, peer));
                 }
                 Statement::Assert(condition) => {
                     if self.value(condition) == 0 {
@@ -256,9 +256,9 @@ impl<'a> Unroller<'a, '_> {
                 return self.block(body);
             }
             self.iteration = Some(*next);
-            self.step(Step::Enter(*next));
+            self.record(Event::Enter(*next));
             self.block(body)?;
-            self.step(Step::Leave);
+            self.record(Event::Leave);
             self.iteration = None;
             next.tile += 1;
             return Ok(());
@@ -288,7 +288,7 @@ impl<'a> Unroller<'a, '_> {
         self.elements(place, owner, 0, 0);
         let elements = first..self.trace.addresses.len();
         if !elements.is_empty() {
-            self.step(Step::Access(self.trace.accesses.len()));
+            self.record(Event::Access(self.trace.accesses.len()));
             let (rank, iteration) = (self.rank, self.iteration);
             self.trace.accesses.push(Access { place, writes, rank, iteration, owner, elements });
         }

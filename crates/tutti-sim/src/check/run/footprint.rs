@@ -1,41 +1,41 @@
-//! The elements that an access touches, as runs of their row-major numbers.
+//! The elements that an access touches, as ranges of their row-major numbers.
 
 use std::ops::Range;
 
 use tutti_ir::Index;
 
-use super::report::Cause;
+use crate::check::report::Cause;
 use crate::memory::{OUTSIDE, elements};
 use crate::tile::Tile;
 
-/// More runs than this are replaced by one that encloses them.
-const MAX_RUNS: u64 = 1 << 14;
+/// More ranges than this are replaced by one that encloses them.
+const MAX_RANGES: u64 = 1 << 14;
 
 #[derive(Clone)]
 pub struct Footprint {
     /// In order, and apart.
-    runs: Vec<Range<u64>>,
+    ranges: Vec<Range<u64>>,
     /// Why the access may touch only some of them, if it may.
     pub doubt: Option<Cause>,
-    /// The runs that it was made from.
+    /// The ranges that it was made from.
     pub work: usize,
 }
 
 impl Footprint {
     pub fn everything() -> Self {
-        Self::of_runs([Range { start: 0, end: u64::MAX }], None)
+        Self::of_ranges([Range { start: 0, end: u64::MAX }], None)
     }
 
-    fn of_runs(sorted: impl IntoIterator<Item = Range<u64>>, doubt: Option<Cause>) -> Self {
-        let (mut runs, mut work): (Vec<Range<u64>>, _) = (vec![], 0);
-        for run in sorted {
+    fn of_ranges(sorted: impl IntoIterator<Item = Range<u64>>, doubt: Option<Cause>) -> Self {
+        let (mut ranges, mut work): (Vec<Range<u64>>, _) = (vec![], 0);
+        for range in sorted {
             work += 1;
-            match runs.last_mut() {
-                Some(last) if run.start <= last.end => last.end = last.end.max(run.end),
-                _ => runs.push(run),
+            match ranges.last_mut() {
+                Some(last) if range.start <= last.end => last.end = last.end.max(range.end),
+                _ => ranges.push(range),
             }
         }
-        Self { runs, doubt, work }
+        Self { ranges, doubt, work }
     }
 
     /// Whether the elements at `indices` are known, and must be found one by one.
@@ -56,8 +56,8 @@ impl Footprint {
             let mut elements = elements(tensor, shape, indices);
             elements.sort_unstable();
             let inside = elements.iter().filter(|&&element| element != OUTSIDE);
-            let runs = inside.map(|&element| element as u64..element as u64 + 1);
-            return Self::of_runs(runs, None);
+            let ranges = inside.map(|&element| element as u64..element as u64 + 1);
+            return Self::of_ranges(ranges, None);
         }
         let range = |(&(index, operand), &length): (&(Index, &Tile), &u64)| {
             let values = || operand.bits.iter().map(|&bits| i128::from(bits as i64));
@@ -77,21 +77,25 @@ impl Footprint {
         )
     }
 
-    fn of_box(tensor: &[u64], ranges: &[Range<u64>], mut doubt: Option<Cause>) -> Self {
-        if ranges.iter().any(Range::is_empty) {
-            return Self::of_runs([], None);
+    fn of_box(tensor: &[u64], axes: &[Range<u64>], mut doubt: Option<Cause>) -> Self {
+        if axes.iter().any(Range::is_empty) {
+            return Self::of_ranges([], None);
         }
-        let mut footprint = Self::of_runs([Range { start: 0, end: 1 }], doubt);
-        for (range, &length) in ranges.iter().zip(tensor) {
-            let whole = *range == (0..length);
+        let mut footprint = Self::of_ranges([Range { start: 0, end: 1 }], doubt);
+        for (axis, &length) in axes.iter().zip(tensor) {
+            let whole = *axis == (0..length);
             let too_many = !whole
-                && footprint.runs.iter().map(|run| run.end - run.start).sum::<u64>() > MAX_RUNS;
+                && footprint.ranges.iter().map(|range| range.end - range.start).sum::<u64>()
+                    > MAX_RANGES;
             doubt = doubt.or(too_many.then_some(Cause::Size));
-            let runs = footprint.runs.into_iter();
+            let ranges = footprint.ranges.into_iter();
             footprint = match whole || too_many {
-                true => Self::of_runs(runs.map(|run| run.start * length..run.end * length), doubt),
-                false => Self::of_runs(
-                    runs.flatten().map(|row| row * length + range.start..row * length + range.end),
+                true => Self::of_ranges(
+                    ranges.map(|range| range.start * length..range.end * length),
+                    doubt,
+                ),
+                false => Self::of_ranges(
+                    ranges.flatten().map(|row| row * length + axis.start..row * length + axis.end),
                     doubt,
                 ),
             };
@@ -100,45 +104,48 @@ impl Footprint {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+        self.ranges.is_empty()
     }
 
     /// From its first element to its last.
     pub fn span(&self) -> Range<u64> {
-        self.runs.first().zip(self.runs.last()).map_or(0..0, |(first, last)| first.start..last.end)
+        self.ranges
+            .first()
+            .zip(self.ranges.last())
+            .map_or(0..0, |(first, last)| first.start..last.end)
     }
 
-    pub fn runs(&self) -> usize {
-        self.runs.len()
+    pub fn ranges(&self) -> usize {
+        self.ranges.len()
     }
 
     pub fn has(&self, element: u64) -> bool {
-        self.runs.iter().any(|run| run.contains(&element))
+        self.ranges.iter().any(|range| range.contains(&element))
     }
 
     /// The first element in both.
-    pub fn meets(&self, other: &Footprint) -> Option<u64> {
-        self.runs.iter().find_map(|run| {
+    pub fn first_common(&self, other: &Footprint) -> Option<u64> {
+        self.ranges.iter().find_map(|range| {
             let next =
-                other.runs.get(other.runs.partition_point(|other| other.end <= run.start))?;
-            (next.start < run.end).then_some(next.start.max(run.start))
+                other.ranges.get(other.ranges.partition_point(|other| other.end <= range.start))?;
+            (next.start < range.end).then_some(next.start.max(range.start))
         })
     }
 
     /// The first element that none of `covers` has.
     pub fn uncovered<'a>(&self, covers: impl Iterator<Item = &'a Footprint>) -> Option<u64> {
-        let mut runs: Vec<Range<u64>> = covers
-            .filter(|cover| self.meets(cover).is_some())
-            .flat_map(|cover| cover.runs.clone())
+        let mut ranges: Vec<Range<u64>> = covers
+            .filter(|cover| self.first_common(cover).is_some())
+            .flat_map(|cover| cover.ranges.clone())
             .collect();
-        runs.sort_unstable_by_key(|run| run.start);
-        let union = Self::of_runs(runs, None).runs;
-        self.runs.iter().find_map(|run| {
-            match union.get(union.partition_point(|cover| cover.end <= run.start)) {
-                Some(cover) if cover.start <= run.start => {
-                    (cover.end < run.end).then_some(cover.end)
+        ranges.sort_unstable_by_key(|range| range.start);
+        let union = Self::of_ranges(ranges, None).ranges;
+        self.ranges.iter().find_map(|range| {
+            match union.get(union.partition_point(|cover| cover.end <= range.start)) {
+                Some(cover) if cover.start <= range.start => {
+                    (cover.end < range.end).then_some(cover.end)
                 }
-                _ => Some(run.start),
+                _ => Some(range.start),
             }
         })
     }

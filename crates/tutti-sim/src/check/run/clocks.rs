@@ -5,7 +5,7 @@
 pub enum Order {
     /// For all of a block's threads, by releases and acquires. Tensors need this.
     Data,
-    /// For one thread and its twins on the peers, which their own fences also give. Message needs this.
+    /// For one thread and the same thread on each peer, which their own fences also give. Messages need this.
     Message,
     /// In time alone: the later one waited, fenced or not, for something sent after the earlier.
     Time,
@@ -18,21 +18,21 @@ pub struct Stamp {
     pub tick: u32,
 }
 
-/// The undecided steps that come before an event, counted in lanes. Steps that ranks take together
-/// share a lane.
+/// Counts of the undecided barriers and waits that come before an event. Those that the ranks go
+/// through together share a counter.
 ///
-/// Such a step gives no order, since it may not be taken. It can only have put one event before
-/// another if it lies between them, so a race between two that have passed the same steps is certain.
+/// They give no order, since they may not happen. One can only have put an event before another if
+/// it lies between them, so a race between two events with the same counts is certain.
 #[derive(Clone, Default, PartialEq)]
-pub struct Passed(Vec<u32>);
+pub struct Skipped(Vec<u32>);
 
-impl Passed {
-    pub fn count(&mut self, lane: usize) {
-        self.0.resize(self.0.len().max(lane + 1), 0);
-        self.0[lane] += 1;
+impl Skipped {
+    pub fn count(&mut self, counter: usize) {
+        self.0.resize(self.0.len().max(counter + 1), 0);
+        self.0[counter] += 1;
     }
 
-    fn join(&mut self, other: &Passed) {
+    fn join(&mut self, other: &Skipped) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own = *other.max(own));
     }
@@ -42,7 +42,7 @@ impl Passed {
 #[derive(Clone, Default)]
 pub struct Clock {
     ticks: Vec<[u32; 3]>,
-    pub passed: Passed,
+    pub skipped: Skipped,
     /// The length of the longest chain of events before, for timelines.
     pub depth: u64,
 }
@@ -71,7 +71,7 @@ impl Clock {
                 own[order as usize] = own[order as usize].max(other[order as usize])
             });
         }
-        self.passed.join(&other.passed);
+        self.skipped.join(&other.skipped);
         self.depth = self.depth.max(other.depth);
     }
 
@@ -82,7 +82,7 @@ impl Clock {
 
 /// What an unfenced store tells whoever sees it.
 #[derive(Clone, Default)]
-pub struct News {
+pub struct Published {
     /// The sender's clock at its last release, which takes an acquire to learn.
     pub released: Clock,
     pub sent: Clock,

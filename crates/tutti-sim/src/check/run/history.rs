@@ -2,54 +2,30 @@
 
 use std::ops::Range;
 
-use tutti_ir::Location;
-
-use super::clocks::{Clock, Order, Passed, Stamp};
+use super::actor::Action;
+use super::clocks::{Clock, Order, Skipped};
 use super::footprint::Footprint;
-use super::report::{Cause, Finding, Flaw};
-
-/// Who does something, and when.
-#[derive(Clone, Copy)]
-pub struct Doer {
-    pub rank: usize,
-    /// `None` for the caller, which writes its arguments before the call.
-    pub block: Option<usize>,
-    pub call: usize,
-    pub location: Location,
-    pub stamp: Stamp,
-    /// Its place in the timeline.
-    pub event: usize,
-}
-
-impl Doer {
-    pub fn name(&self) -> String {
-        match (self.block, self.call) {
-            (Some(block), call) => format!("rank {} (block {block}, call {})", self.rank, call + 1),
-            (None, 0) => format!("the caller on rank {}, before call 1,", self.rank),
-            (None, call) => format!("the caller on rank {}, after call {call},", self.rank),
-        }
-    }
-}
+use crate::check::report::{Cause, Finding, Flaw};
 
 #[derive(Clone)]
-pub struct Touch {
-    pub doer: Doer,
+pub struct Access {
+    pub action: Action,
     pub store: bool,
     /// Whether it is a scatter, among whose duplicates any one may win.
     pub scatter: bool,
     pub iteration: Option<Iteration>,
-    pub meetings: Meetings,
+    pub barriers: Barriers,
     pub footprint: Footprint,
-    /// Whether it lies among steps that were not followed, so that nothing can be said of its order.
+    /// Whether it lies within synchronisation that was not followed, so that nothing can be said of its order.
     pub unchecked: bool,
-    /// The undecided steps before it, and those of them that the whole grid has waited for.
-    pub passed: [Passed; 2],
+    /// The undecided synchronisation before it, and the part of that which the whole grid has waited for.
+    pub skipped: [Skipped; 2],
 }
 
-/// How often a block's threads have met.
+/// How many barriers a block's threads have gone through together.
 #[derive(Clone, Copy, Default)]
-pub struct Meetings {
-    /// At a step, or with the grid.
+pub struct Barriers {
+    /// At a barrier of ranks or of the grid, a signal or a wait.
     pub asked_for: u32,
     /// Where the compiler orders the accesses within an iteration, which depends on layouts.
     pub incidental: u32,
@@ -68,23 +44,44 @@ pub struct Iteration {
 #[derive(Clone, Copy)]
 pub struct Past<'a> {
     pub own: &'a Clock,
-    /// What comes before it whichever block makes it: the clock of the grid's latest step.
+    /// What comes before it whichever block makes it: the clock of the grid's latest barrier.
     pub grid: &'a Clock,
 }
 
-impl Touch {
+impl Past<'_> {
+    /// As [`Access::skipped`] has it.
+    pub fn skipped(self) -> [Skipped; 2] {
+        [self.own, self.grid].map(|clock| clock.skipped.clone())
+    }
+}
+
+impl Access {
+    /// What a caller does to an argument between calls.
+    pub fn write_of_everything(action: Action, past: Past) -> Self {
+        Self {
+            action,
+            store: true,
+            scatter: false,
+            iteration: None,
+            barriers: Barriers::default(),
+            footprint: Footprint::everything(),
+            unchecked: false,
+            skipped: past.skipped(),
+        }
+    }
+
     /// Whether some grid gives the two to different blocks of one launch, if this grid does not.
-    fn is_in_other_tile(&self, other: &Touch) -> bool {
-        self.doer.call == other.doer.call
+    fn is_in_other_tile(&self, other: &Access) -> bool {
+        self.action.call == other.action.call
             && self.iteration.zip(other.iteration).is_some_and(|(a, b)| a.tile != b.tile)
     }
 
-    fn shares_block(&self, other: &Touch) -> bool {
-        (self.doer.stamp.actor, self.doer.call) == (other.doer.stamp.actor, other.doer.call)
+    fn shares_block(&self, other: &Access) -> bool {
+        (self.action.stamp.actor, self.action.call) == (other.action.stamp.actor, other.action.call)
     }
 
-    fn follows(&self, earlier: &Touch, past: Past) -> bool {
-        let (before, now) = (earlier.doer, self.doer);
+    fn follows(&self, earlier: &Access, past: Past) -> bool {
+        let (before, now) = (earlier.action, self.action);
         let same_line =
             (before.location, before.rank, before.call) == (now.location, now.rank, now.call);
         if earlier.scatter && self.scatter && same_line {
@@ -94,45 +91,45 @@ impl Touch {
         } else if self.shares_block(earlier) {
             // A block's threads go through its iterations each at their own pace.
             earlier.iteration == self.iteration
-                || earlier.meetings.asked_for < self.meetings.asked_for
+                || earlier.barriers.asked_for < self.barriers.asked_for
         } else {
             past.own.follows(before.stamp, Order::Data)
         }
     }
 
     /// Why two accesses that nothing has ordered may yet not race, if they may.
-    pub fn doubt_with(&self, other: &Touch) -> Option<Cause> {
+    pub fn doubt_with(&self, other: &Access) -> Option<Cause> {
         let view = usize::from(self.is_in_other_tile(other));
-        let apart = self.passed[view] != other.passed[view];
+        let apart = self.skipped[view] != other.skipped[view];
         let met = view == 0
             && self.shares_block(other)
             && self.iteration != other.iteration
-            && self.meetings.incidental != other.meetings.incidental;
-        let between = apart.then_some(Cause::Steps).or(met.then_some(Cause::Layouts));
+            && self.barriers.incidental != other.barriers.incidental;
+        let between = apart.then_some(Cause::Sync).or(met.then_some(Cause::Layouts));
         self.footprint.doubt.or(other.footprint.doubt).or(between)
     }
 }
 
 /// Accesses, found by where they lie.
 #[derive(Default)]
-struct Touches {
-    all: Vec<Touch>,
+struct Accesses {
+    all: Vec<Access>,
     /// The first element of each, with its position among all, in order.
     starts: Vec<(u64, usize)>,
     longest: u64,
 }
 
-impl Touches {
-    fn add(&mut self, touch: Touch) {
-        let span = touch.footprint.span();
+impl Accesses {
+    fn add(&mut self, access: Access) {
+        let span = access.footprint.span();
         let place = self.starts.partition_point(|&(start, _)| start <= span.start);
         self.starts.insert(place, (span.start, self.all.len()));
         self.longest = self.longest.max(span.end - span.start);
-        self.all.push(touch);
+        self.all.push(access);
     }
 
     /// At least those that have an element of `span`.
-    fn near(&self, span: Range<u64>) -> impl Iterator<Item = &Touch> {
+    fn near(&self, span: Range<u64>) -> impl Iterator<Item = &Access> {
         let first = self.starts.partition_point(|&(start, _)| start + self.longest <= span.start);
         let near = self.starts[first..].iter().take_while(move |&&(start, _)| start < span.end);
         near.map(|&(_, position)| &self.all[position])
@@ -142,54 +139,53 @@ impl Touches {
 #[derive(Default)]
 pub struct History {
     /// The caller's latest write, which is of everything.
-    caller: Option<Touch>,
-    stores: Touches,
-    loads: Touches,
+    caller: Option<Access>,
+    stores: Accesses,
+    loads: Accesses,
 }
 
 impl History {
-    /// The earlier accesses that `touch` conflicts with and does not follow, each with an element.
-    /// `work` counts the runs that are compared.
-    pub fn races<'a>(
-        &'a self,
-        touch: &'a Touch,
-        past: Past<'a>,
-        work: &'a mut usize,
-    ) -> impl Iterator<Item = (&'a Touch, u64)> {
-        let span = touch.footprint.span();
-        let loads = self.loads.near(if touch.store { span.clone() } else { 0..0 });
-        self.caller.iter().chain(self.stores.near(span)).chain(loads).filter_map(move |earlier| {
-            *work += 1;
-            if touch.unchecked || earlier.unchecked || touch.follows(earlier, past) {
+    /// Of the earlier accesses that `access` conflicts with and does not follow, the first that is sure
+    /// to race or else the first, with an element of both. And how many ranges it took to find out.
+    pub fn likeliest_race(&self, access: &Access, past: Past) -> (Option<(&Access, u64)>, usize) {
+        let (span, mut work) = (access.footprint.span(), 0);
+        let loads = self.loads.near(if access.store { span.clone() } else { 0..0 });
+        let conflicts = self.caller.iter().chain(self.stores.near(span)).chain(loads);
+        let races = conflicts.filter_map(|earlier| {
+            work += 1;
+            if access.unchecked || earlier.unchecked || access.follows(earlier, past) {
                 return None;
             }
-            *work += earlier.footprint.runs();
-            Some((earlier, earlier.footprint.meets(&touch.footprint)?))
-        })
+            work += earlier.footprint.ranges();
+            Some((earlier, earlier.footprint.first_common(&access.footprint)?))
+        });
+        (races.min_by_key(|(earlier, _)| access.doubt_with(earlier).is_some()), work)
     }
 
     /// At least those stores in the call of `load` that have an element of it.
-    pub fn stores_near<'a>(&'a self, load: &'a Touch) -> impl Iterator<Item = &'a Touch> {
-        self.stores.near(load.footprint.span()).filter(|store| store.doer.call == load.doer.call)
+    pub fn stores_near<'a>(&'a self, load: &'a Access) -> impl Iterator<Item = &'a Access> {
+        self.stores
+            .near(load.footprint.span())
+            .filter(|store| store.action.call == load.action.call)
     }
 
-    pub fn add(&mut self, touch: Touch) {
-        match (touch.doer.block, touch.store) {
+    pub fn add(&mut self, access: Access) {
+        match (access.action.block, access.store) {
             // Whatever follows the caller's write follows all that came before it.
-            (None, _) => *self = Self { caller: Some(touch), ..Self::default() },
-            (_, true) => self.stores.add(touch),
-            (_, false) => self.loads.add(touch),
+            (None, _) => *self = Self { caller: Some(access), ..Self::default() },
+            (_, true) => self.stores.add(access),
+            (_, false) => self.loads.add(access),
         }
     }
 }
 
 /// `element` names what both touch.
-pub fn race(element: &str, a: &Touch, b: &Touch) -> Box<Finding> {
-    let (a, b) = if b.doer.block.is_none() { (b, a) } else { (a, b) };
-    let act = |touch: &Touch| {
-        format!("{} {} it", touch.doer.name(), if touch.store { "writes" } else { "reads" })
+pub fn race(element: &str, a: &Access, b: &Access) -> Box<Finding> {
+    let (a, b) = if b.action.block.is_none() { (b, a) } else { (a, b) };
+    let act = |access: &Access| {
+        format!("{} {} it", access.action.who(), if access.store { "writes" } else { "reads" })
     };
-    let (first, second) = (a.doer, b.doer);
+    let (first, second) = (a.action, b.action);
     let help = match first.block {
         None if first.call > second.call => {
             "end the kernel with `barrier()`: a caller may overwrite its arguments once its own rank is done"
@@ -209,8 +205,8 @@ pub fn race(element: &str, a: &Touch, b: &Touch) -> Box<Finding> {
     };
     let sites = [b, a]
         .into_iter()
-        .filter(|touch| touch.doer.block.is_some())
-        .map(|touch| (touch.doer.location, act(touch)))
+        .filter(|access| access.action.block.is_some())
+        .map(|access| (access.action.location, act(access)))
         .collect();
     Finding::new(
         Flaw::Race,
