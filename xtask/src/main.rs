@@ -3,6 +3,7 @@
 mod bench;
 mod check_time;
 mod demo;
+mod header;
 mod nccl;
 mod package;
 mod python;
@@ -41,6 +42,8 @@ enum Task {
     },
     /// Lint what a plain `cargo clippy` leaves out
     Lint,
+    /// Write `tutti.h` from the C library's source
+    Header,
     /// Time `tutti check` on each library kernel
     CheckTime,
     /// Pack a `tutti` binary that needs neither LLVM nor Rust
@@ -75,6 +78,7 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
         Task::Demo => demo::run(&toolchain.release_binary()?),
         Task::Test { filter } => test(&toolchain.with_hip_for_tests()?, filter.as_deref()),
         Task::Lint => lint(&toolchain.with_hip_for_tests()?),
+        Task::Header => header::write(),
         Task::CheckTime => check_time::run(&toolchain),
         Task::Dist(Export { hip }) => package::dist(&toolchain.for_export(hip)?),
         Task::Wheel(Export { hip }) => {
@@ -103,6 +107,7 @@ fn test(toolchain: &Toolchain, filter: Option<&str>) -> Result<()> {
 }
 
 fn lint(toolchain: &Toolchain) -> Result<()> {
+    header::check()?;
     // Python's tools download while clippy works.
     let python = std::thread::spawn(|| Python::with("test")?.lint());
     let mut clippy = toolchain.cargo(&["clippy", "--workspace", "--all-targets"]);

@@ -27,7 +27,7 @@ pub fn dist(toolchain: &Toolchain) -> Result<()> {
     copy_executable(toolchain, &toolchain.release_binary()?, &folder.join("tutti"))?;
     let library = toolchain.build(&["build", "--release", "--package", "tutti-c"], "tutti_c")?;
     copy_executable(toolchain, &library, &folder.join("libtutti_c.so"))?;
-    fs::copy(shell::root().join("crates/tutti-c/include/tutti.h"), folder.join("tutti.h"))?;
+    fs::copy(crate::header::path(), folder.join("tutti.h"))?;
     // With all that the manual links to.
     pack(
         &folder,

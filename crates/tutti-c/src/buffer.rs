@@ -1,58 +1,64 @@
 //! `tutti_buffer`
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
-use crate::group::{Group, Made, Part, deliver};
-use crate::status::{given, items, report};
+use crate::group::{Group, Part, deliver};
+use crate::status::{Status, given, items, report};
 
-type Buffer = Part<tutti_runtime::Buffer>;
+pub struct Buffer(Part<tutti_runtime::Buffer>);
 
+/// Zeroed memory on every rank. A `Symm` tensor must lie in it, at one offset on all ranks.
 #[unsafe(no_mangle)]
 extern "C" fn tutti_buffer_create(
-    group: Option<&Group>,
+    group: Option<&mut Group>,
     bytes: u64,
-    buffer: Made<Buffer>,
-) -> c_int {
+    buffer: Option<&mut MaybeUninit<Option<Box<Buffer>>>>,
+) -> Status {
     deliver(buffer, "buffer", || {
         let group = given(group, "group")?;
         let own = group.lock().allocate(bytes, 0)?;
-        Ok(Part { own, group: group.clone() })
+        Ok(Buffer(Part { own, group: group.clone() }))
     })
 }
 
+/// The device address of the copy of `rank`, or null if there is no such rank.
 #[unsafe(no_mangle)]
 extern "C" fn tutti_buffer_address(buffer: Option<&Buffer>, rank: u32) -> *mut c_void {
-    buffer.and_then(|buffer| buffer.own.address(rank)).unwrap_or(0) as _
+    buffer.and_then(|buffer| buffer.0.own.address(rank)).unwrap_or(0) as _
 }
 
+/// Waits as `tutti_synchronize` does, and then copies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tutti_buffer_write(
-    buffer: Option<&Buffer>,
+    buffer: Option<&mut Buffer>,
     rank: u32,
     offset: u64,
-    from: *const u8,
+    from: *const c_void,
     bytes: usize,
-) -> c_int {
+) -> Status {
     report(|| {
         // SAFETY: the header asks for this many bytes.
         let (Part { own, group }, from) =
-            (given(buffer, "buffer")?, unsafe { items(from, bytes, "from") }?);
+            (&given(buffer, "buffer")?.0, unsafe { items(from.cast::<u8>(), bytes, "from") }?);
         Ok(group.lock().write(own, rank, offset, from)?)
     })
 }
 
+/// Waits as `tutti_synchronize` does, and then copies.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn tutti_buffer_read(
-    buffer: Option<&Buffer>,
+    buffer: Option<&mut Buffer>,
     rank: u32,
     offset: u64,
-    to: *mut u8,
+    to: *mut c_void,
     bytes: usize,
-) -> c_int {
+) -> Status {
     report(|| {
-        let Part { own, group } = given(buffer, "buffer")?;
+        let Part { own, group } = &given(buffer, "buffer")?.0;
         let to = given(
-            std::ptr::NonNull::new(to).or((bytes == 0).then(std::ptr::NonNull::dangling)),
+            std::ptr::NonNull::new(to.cast::<u8>())
+                .or((bytes == 0).then(std::ptr::NonNull::dangling)),
             "to",
         )?;
         // SAFETY: the header asks for this many bytes, which are only written.
@@ -63,4 +69,6 @@ unsafe extern "C" fn tutti_buffer_read(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn tutti_buffer_destroy(_: Option<Box<Buffer>>) {}
+extern "C" fn tutti_buffer_destroy(buffer: Option<Box<Buffer>>) {
+    drop(buffer);
+}

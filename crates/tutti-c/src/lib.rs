@@ -1,4 +1,4 @@
-//! The functions of `include/tutti.h`, which says what each asks of its caller.
+//! The C interface. `cargo xtask header` writes `include/tutti.h` from it, comments included.
 
 mod buffer;
 mod group;

@@ -1,38 +1,46 @@
 //! Failures as C sees them, and the reading of C's pointers.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tutti_runtime::Error;
 
-/// The values of `tutti_status` but `TUTTI_OK`.
+#[repr(C)]
 #[derive(Clone, Copy)]
-pub enum Kind {
-    Invalid = 1,
-    Unavailable,
-    Device,
-    OutOfMemory,
-    Bundle,
-    Peer,
-    Internal,
+#[expect(clippy::enum_variant_names, reason = "C has one scope for all enumerators")]
+pub enum Status {
+    TuttiOk = 0,
+    /// An argument is at fault, and nothing was done.
+    TuttiInvalid = 1,
+    /// There is no such driver, device or link.
+    TuttiUnavailable = 2,
+    /// The driver reports a failure.
+    TuttiDevice = 3,
+    /// On the device, or beyond the group's scratch.
+    TuttiOutOfMemory = 4,
+    /// The bundle is unreadable, damaged, or has no program for this group.
+    TuttiBundle = 5,
+    /// Another rank has failed, differs, or did not come in time.
+    TuttiPeer = 6,
+    TuttiInternal = 7,
 }
 
-pub struct Failure(pub Kind, pub String);
+pub struct Failure(pub Status, pub String);
 
 pub fn invalid(message: impl Into<String>) -> Failure {
-    Failure(Kind::Invalid, message.into())
+    Failure(Status::TuttiInvalid, message.into())
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let kind = match error {
-            Error::Unavailable(_) | Error::NotResident { .. } => Kind::Unavailable,
-            Error::Device { .. } => Kind::Device,
-            Error::OutOfMemory(_) | Error::Scratch { .. } => Kind::OutOfMemory,
-            Error::Program(_) => Kind::Bundle,
-            Error::Peer { .. } | Error::Disagreement(_) | Error::Faults(_) => Kind::Peer,
-            _ => Kind::Invalid,
+            Error::Unavailable(_) | Error::NotResident { .. } => Status::TuttiUnavailable,
+            Error::Device { .. } => Status::TuttiDevice,
+            Error::OutOfMemory(_) | Error::Scratch { .. } => Status::TuttiOutOfMemory,
+            Error::Program(_) => Status::TuttiBundle,
+            Error::Peer { .. } | Error::Disagreement(_) | Error::Faults(_) => Status::TuttiPeer,
+            _ => Status::TuttiInvalid,
         };
         Self(kind, error.to_string())
     }
@@ -42,21 +50,23 @@ thread_local! {
     static LATEST: RefCell<CString> = RefCell::default();
 }
 
+/// What went wrong in this thread's latest failed call. The text stays until its next.
 #[unsafe(no_mangle)]
 extern "C" fn tutti_error() -> *const c_char {
     LATEST.with_borrow(|text| text.as_ptr())
 }
 
 /// The status of `work`, whose message it keeps.
-pub fn report(work: impl FnOnce() -> Result<(), Failure>) -> c_int {
-    let panicked =
-        |_| Err(Failure(Kind::Internal, "Tutti has panicked, which is a fault in it".into()));
+pub fn report(work: impl FnOnce() -> Result<(), Failure>) -> Status {
+    let panicked = |_| {
+        Err(Failure(Status::TuttiInternal, "Tutti has panicked, which is a fault in it".into()))
+    };
     let Err(Failure(kind, message)) = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked)
     else {
-        return 0;
+        return Status::TuttiOk;
     };
     LATEST.set(CString::new(message.replace('\0', "")).unwrap_or_default());
-    kind as c_int
+    kind
 }
 
 pub fn given<T>(pointer: Option<T>, name: &str) -> Result<T, Failure> {
