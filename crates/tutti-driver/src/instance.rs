@@ -50,7 +50,8 @@ impl Instance {
             target: target.name.into(),
             strict: *strict,
         };
-        let (source, requested) = (kernel.source().clone(), request.settings.clone());
+        let (source, mut requested) = (kernel.source().clone(), request.settings.clone());
+        requested.extend(fixed.clone());
         Ok(Self { identity, signature, source, target, readings, fixed, requested })
     }
 

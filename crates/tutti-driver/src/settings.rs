@@ -2,7 +2,8 @@
 
 use tutti_abi::{DType, Number, ScalarRole, Signature};
 use tutti_bundle::Settings;
-use tutti_ir::Config;
+use tutti_ir::spelling::RENAMED;
+use tutti_ir::{Config, spelling};
 use tutti_syntax::closest;
 
 use crate::error::Error;
@@ -43,11 +44,17 @@ pub fn sort(kernel: &Kernel, readings: &[Reading], given: Settings) -> Result<So
             }
         } else if bound().any(|own| *own == name) {
             identifying.insert(name, DType::respelt(&value));
-        } else if Config::NAMES.contains(&name.as_str()) {
-            fixed.insert(name, value);
-        } else if name != "T"
-            && !readings.iter().any(|reading| reading.tunables.contains_key(&name))
-        {
+        } else if readings.iter().any(|reading| reading.tunables.contains_key(&name)) {
+            continue;
+        } else if Config::NAMES.contains(&spelling::stored_name(&name)) {
+            let (stored, text) =
+                (spelling::stored_name(&name), spelling::stored_value(&name, &value));
+            if fixed.insert(stored.into(), text.into()).is_some_and(|other| other != text) {
+                return Err(Error::usage(format!(
+                    "`{name}` and `{stored}` are the same choice, and have different values"
+                )));
+            }
+        } else if name != "T" {
             let scalars = signature.scalars.iter().map(|scalar| &scalar.name);
             let known = scalars.chain(bound()).chain(readings[0].tunables.keys());
             return Err(unknown_setting(&name, known.map(String::as_str).collect()));
@@ -57,7 +64,10 @@ pub fn sort(kernel: &Kernel, readings: &[Reading], given: Settings) -> Result<So
 }
 
 fn unknown_setting(name: &str, mut known: Vec<&str>) -> Error {
-    known.extend(Config::NAMES);
+    known.extend(
+        Config::NAMES.iter().filter(|name| RENAMED.iter().all(|(_, stored)| stored != *name)),
+    );
+    known.extend(RENAMED.map(|(usual, _)| usual));
     known.sort_unstable();
     known.dedup();
     let help = closest(name, known.iter().copied()).map_or_else(

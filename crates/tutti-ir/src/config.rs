@@ -1,6 +1,7 @@
 //! The tuner's choices: how a kernel runs, never what it computes.
 
 mod space;
+pub mod spelling;
 mod traits;
 
 use std::collections::BTreeMap;
@@ -52,6 +53,7 @@ pub struct ConfigError {
 const MAX_LOADS: u32 = 32;
 
 impl Config {
+    /// As they are stored; see [`spelling`].
     pub const NAMES: &[&str] = &[
         "algorithm",
         "block",
@@ -139,7 +141,7 @@ impl Config {
             text(lean),
             text(Some(loads)),
             text(Some(pdl)),
-            text(protocol.map(stored_name)),
+            text(protocol.map(spelling::stored_protocol)),
             text(split),
             text(streaming),
             text(Some(threads)),
@@ -199,15 +201,6 @@ impl Config {
             }
         }
         Ok(())
-    }
-}
-
-/// How tables and bundles spell `protocol`.
-fn stored_name(protocol: Protocol) -> &'static str {
-    match protocol {
-        Protocol::Lamport => "sentinel",
-        Protocol::Ll => "packets",
-        Protocol::Staged => "staged",
     }
 }
 

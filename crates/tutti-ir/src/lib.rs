@@ -24,7 +24,7 @@ mod types;
 mod verify;
 
 pub use accumulators::Accumulator;
-pub use config::{Choices, Config, ConfigError};
+pub use config::{Choices, Config, ConfigError, spelling};
 pub use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 pub use dimensions::{Dimension, DimensionClass, Dimensions};
 pub use entities::{AxisId, TensorId, Value};

@@ -2,5 +2,6 @@
 
 /// Choices as `--set` takes them.
 pub fn show_choices(choices: &tutti_bundle::Settings) -> String {
-    choices.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    let shown = tutti_ir::spelling::shown(choices);
+    shown.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }

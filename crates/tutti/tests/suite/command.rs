@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
 
     suite.test("command::bundles_are_reproducible_and_checked", bundles);
     suite.test("command::code_does_not_depend_on_what_is_compiled_with_it", compiled_together);
+    suite.test("command::choices_take_either_spelling", spellings);
     suite.test("command::bad_usage_exits_2", bad_usage);
     suite.test("command::bad_input_exits_1", bad_input);
     suite.test("command::the_interpreter_finds_a_stray_signal", stray_signal);
@@ -54,6 +55,25 @@ fn compiled_together() {
             assert!(together.contains(&alone[0]), "{target} differs on {world} ranks");
         }
     }
+}
+
+fn spellings() {
+    let folder = Folder::new();
+    let compile = "compile one_shot --target sm_90 --world 2 -o out";
+    let bundle = |settings: &str| {
+        folder.succeeds(&format!("{compile} {settings}"));
+        Bundle::read(&folder.path("out")).unwrap()
+    };
+    let released = bundle("--set block=256 --set overlap=false --set protocol=packets");
+    assert!(released == bundle("--set tile_size=256 --set pdl=false --set protocol=ll"));
+    let stored = &released.programs[0].variants[0].choices;
+    assert_eq!(
+        [&stored["block"], &stored["overlap"], &stored["protocol"]],
+        ["256", "false", "packets"]
+    );
+    let shown = folder.succeeds("inspect out").stdout;
+    assert!(["tile_size=256", "pdl=false", "protocol=ll"].iter().all(|text| shown.contains(text)));
+    folder.fails(2, &format!("{compile} --set block=256 --set tile_size=512"), "the same choice");
 }
 
 fn bundles() {
