@@ -127,6 +127,14 @@ pub trait Dialect: Clone + PartialEq + From<OpKind> {
     }
 }
 
+impl OpKind {
+    /// Whether each element of its result follows from the operands' elements at that position.
+    pub fn is_elementwise(&self) -> bool {
+        use OpKind::{Binary, Bitcast, Compare, Convert, Select, Unary};
+        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert | Bitcast)
+    }
+}
+
 impl Dialect for OpKind {
     fn class(&self) -> Class {
         match self {

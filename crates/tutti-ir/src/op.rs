@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::entities::Value;
-use crate::exchange::{Message, Route};
+use crate::exchange::{Counter, Message, Route};
 use crate::kind::{Class, Dialect, Index, OpKind, Place, Scope, Sync};
 use crate::types::Location;
 
@@ -134,6 +134,12 @@ impl<K: Dialect> Op<K> {
             return Some(*scope);
         }
         self.sync().map(|sync| sync.scope)
+    }
+
+    /// The counter that an `epoch` advances.
+    pub fn epoch_counter(&self) -> Option<Counter> {
+        let OpKind::Epoch(counter) = self.kind.as_tile()? else { return None };
+        Some(*counter)
     }
 
     /// What it sends, receives or reduces a shard of.

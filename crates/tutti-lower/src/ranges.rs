@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use tutti_abi::{Size, SizeOp};
-use tutti_ir::{AxisId, Binary, Extent, Kernel, Op, OpKind, Region, Value};
+use tutti_ir::{AxisId, Binary, Dialect, Extent, Kernel, Op, OpKind, Region, SecondaryMap, Value};
 
 const MAX_DEPTH: u32 = 8;
 
@@ -19,10 +19,10 @@ pub fn tile_bounds(kernel: &Kernel) -> Option<Vec<Size>> {
 }
 
 /// For the first index of each tile whose loop stays within `0..size`: its axis, and that size.
-pub fn enclosing_sizes(kernel: &Kernel) -> HashMap<Value, (AxisId, Size)> {
+pub fn enclosing_sizes<K: Dialect>(kernel: &Kernel<K>) -> HashMap<Value, (AxisId, Size)> {
     let (sizes, mut enclosing) = (Sizes::new(kernel), HashMap::new());
     for op in kernel.body.walk() {
-        if let OpKind::Tiles(axes) = &op.kind {
+        if let Some(OpKind::Tiles(axes)) = op.kind.as_tile() {
             for ((&axis, range), &begin) in
                 axes.iter().zip(op.operands.chunks(2)).zip(&op.regions[0].params)
             {
@@ -36,33 +36,34 @@ pub fn enclosing_sizes(kernel: &Kernel) -> HashMap<Value, (AxisId, Size)> {
 
 fn parallel_loops<'a>(region: &'a Region, loops: &mut Vec<&'a Op>) {
     for op in &region.ops {
-        match op.kind {
-            OpKind::Tiles(_) => loops.push(op),
-            _ => op.regions.iter().for_each(|region| parallel_loops(region, loops)),
-        }
+        if op.kind.axes().is_empty() {
+op.regions.iter().for_each(|region| parallel_loops(region, loops));
+} else {
+loops.push(op);
+}
     }
 }
 
-pub struct Sizes<'a> {
-    kernel: &'a Kernel,
-    definitions: tutti_ir::SecondaryMap<tutti_ir::Value, Option<&'a Op>>,
+pub struct Sizes<'a, K = OpKind> {
+    kernel: &'a Kernel<K>,
+    definitions: SecondaryMap<Value, Option<&'a Op<K>>>,
 }
 
-impl<'a> Sizes<'a> {
-    pub fn new(kernel: &'a Kernel) -> Self {
+impl<'a, K: Dialect> Sizes<'a, K> {
+    pub fn new(kernel: &'a Kernel<K>) -> Self {
         Self { kernel, definitions: kernel.definitions() }
     }
 
     /// The operands of `value`, if it is the result of `op`.
     fn operands(&self, value: Value, op: Binary) -> Option<[Value; 2]> {
-        self.definitions[value].filter(|found| found.kind == OpKind::Binary(op))?.operands[..]
+        self.definitions[value].filter(|found| found.is(&OpKind::Binary(op)))?.operands[..]
             .try_into()
             .ok()
     }
 
     /// The most tiles that the loop `op` has, if that is known before the launch.
-    pub fn tiles(&self, op: &Op) -> Option<Size> {
-        let OpKind::Tiles(axes) = &op.kind else { return None };
+    pub fn tiles(&self, op: &Op<K>) -> Option<Size> {
+        let OpKind::Tiles(axes) = op.kind.as_tile()? else { return None };
         axes.iter().zip(op.operands.chunks(2)).try_fold(
             Size::Const(1),
             |product, (&axis, range)| {
@@ -84,7 +85,7 @@ impl<'a> Sizes<'a> {
         let ([offset, whole], [share, rest]) =
             (self.operands(begin, Binary::Min)?, self.operands(length, Binary::Min)?);
         let ([part, factor], size) = (self.operands(offset, Binary::Mul)?, self.exactly(whole, 0)?);
-        let is_own = self.definitions[part]?.kind == OpKind::Rank && factor == share;
+        let is_own = self.definitions[part]?.is(&OpKind::Rank) && factor == share;
         let is_share = self.exactly(share, 0)? == size.clone().ceil_div(self.kernel.world.into());
         (is_own && is_share && self.operands(rest, Binary::Sub)? == [whole, begin]).then_some(size)
     }
@@ -96,11 +97,12 @@ impl<'a> Sizes<'a> {
         let operand = |index: usize| {
             self.exactly(op.operands[index], depth + 1).filter(|_| dtype == tutti_abi::DType::I64)
         };
-        match op.kind {
+        match *op.kind.as_tile()? {
             OpKind::Const(bits) => dtype.integer(bits).try_into().ok().map(Size::Const),
             OpKind::Scalar(index) => Some(Size::Scalar(index)),
             OpKind::Convert => operand(0),
             OpKind::Binary(op) => Some(Size::binary(op.size_op()?, operand(0)?, operand(1)?)),
+            // Whatever else it is, the runtime cannot compute it.
             _ => None,
         }
     }

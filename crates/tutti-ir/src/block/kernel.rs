@@ -57,6 +57,12 @@ impl Buffer {
         own.start < other.end && other.start < own.end
     }
 
+    /// Whether, but for a swizzle, each element's offset is its row-major index.
+    pub fn is_row_major(&self) -> bool {
+        let elements = self.layout.elements();
+        self.layout.reshaped(&[elements]) == Some(Layout::flat(elements, self.layout.swizzle))
+    }
+
     pub fn holds_whole_tile(&self) -> bool {
         self.window == (0..self.layout.elements())
     }

@@ -1,6 +1,6 @@
-//! Plain data behind a fenced barrier: no byte is wasted, and each step costs the barrier.
+//! Plain data behind a fenced barrier: no byte is wasted, and each exchange costs the barrier.
 
-use super::Wire;
+use super::wire::Wire;
 
 pub struct Staged;
 

@@ -20,10 +20,7 @@ pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
         let params = op.regions.iter().flat_map(|region| &region.params);
         params.chain(&op.results).try_for_each(|&value| tile(kernel, value))
     })?;
-    let counter = |op: &BlockOp| {
-        let OpKind::Epoch(counter) = op.kind.as_tile()? else { return None };
-        Some(counter.number)
-    };
+    let counter = |op: &BlockOp| op.epoch_counter().map(|counter| counter.number);
     let (mut demands, counters) = (Demands::default(), body.walk().filter_map(counter).collect());
     each_op(body, |op| operation(kernel, op, &mut demands, &counters))
 }

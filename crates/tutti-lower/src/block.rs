@@ -1,0 +1,16 @@
+//! The passes that make block IR of sync IR and then place it, one a file.
+
+pub mod allocate_shared;
+pub mod assign_layouts;
+pub mod batch_loads;
+mod choice;
+pub mod costs;
+pub mod defer_reductions;
+mod editor;
+pub mod epochs;
+pub mod flag_barriers;
+pub mod global_barriers;
+pub mod lower_conversions;
+pub mod remove_conversions;
+pub mod shared_barriers;
+pub mod split_reductions;

@@ -1,0 +1,34 @@
+//! Gives each shared buffer the lowest address at which it overlaps none that lives at the time.
+
+use std::ops::Range;
+
+use tutti_ir::VECTOR_BYTES;
+use tutti_ir::block::{BlockKernel, BlockOpKind, SHARED_BYTES};
+
+use crate::error::LowerError;
+
+pub fn run(kernel: &mut BlockKernel) -> Result<(), LowerError> {
+    // In rising order.
+    let mut taken: Vec<Range<u32>> = vec![];
+    for op in kernel.tiles.body.walk() {
+        if let BlockOpKind::Alloc(id) = op.kind {
+            let buffer = &mut kernel.buffers[id];
+            let (mut address, mut below) = (0, 0);
+            while let Some(other) =
+                taken.get(below).filter(|other| other.start < address + buffer.bytes())
+            {
+                (address, below) = (other.end.next_multiple_of(VECTOR_BYTES), below + 1);
+            }
+            buffer.address = Some(address);
+            if buffer.span().end > SHARED_BYTES {
+                return Err(LowerError::Limit(format!(
+                    "the buffers that live at once take over {SHARED_BYTES} bytes of shared memory"
+                )));
+            }
+            taken.insert(below, buffer.span());
+        } else if let BlockOpKind::Dealloc(id) = op.kind {
+            taken.retain(|span| *span != kernel.buffers[id].span());
+        }
+    }
+    Ok(())
+}

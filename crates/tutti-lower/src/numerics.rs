@@ -1,0 +1,8 @@
+//! The language's arithmetic on single elements, in instructions that every target has.
+
+mod arithmetic;
+mod convert;
+mod functions;
+
+pub use self::arithmetic::{binary, unary};
+pub use self::convert::convert;

@@ -1,0 +1,13 @@
+//! The passes that make sync IR of tile IR, one a file.
+
+pub mod collectives;
+mod copier;
+pub mod edges;
+mod editor;
+pub mod fences;
+pub mod grid_barriers;
+pub mod peers;
+pub mod preconditions;
+pub mod schedule;
+pub mod split;
+pub mod unfence;

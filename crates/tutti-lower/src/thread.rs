@@ -1,0 +1,20 @@
+//! Block IR to thread IR: each operation on tiles becomes one on each element that a thread holds.
+//!
+//! Nothing is decided here that block IR could say. [`lowering`] walks the kernel and hands each
+//! operation to the part that knows it.
+
+mod access;
+mod conversions;
+mod exchange;
+mod failure;
+mod flags;
+mod frame;
+mod grid;
+mod loops;
+pub mod lowering;
+mod masks;
+mod positions;
+mod reduce;
+mod shared;
+mod transfer;
+mod values;

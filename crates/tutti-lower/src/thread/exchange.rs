@@ -1,0 +1,13 @@
+//! The messages that collectives are made of.
+
+mod buffers;
+mod epochs;
+mod messages;
+mod ranks;
+mod shards;
+
+pub use self::buffers::Buffers;
+pub use self::epochs::Epochs;
+pub use self::messages::{locate_first_send, receive, send};
+pub use self::ranks::owner;
+pub use self::shards::{receive_shards, reduce_shard};

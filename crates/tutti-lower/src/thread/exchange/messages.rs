@@ -1,0 +1,155 @@
+//! Sends and receives, in which each thread trades its own cells.
+
+use tutti_abi::state::FaultKind;
+use tutti_ir::block::Settings;
+use tutti_ir::thread::{Effect, Reg, Ty, Var};
+use tutti_ir::{Compare, Dialect, OpKind, ReduceOp, Route, Value};
+
+use super::buffers::{Buffer, Buffers, Cell, Exchange};
+use super::ranks::{Peer, in_rank_order, other_ranks, own_rank, reduce_ranks};
+use crate::builder::Builder;
+use crate::protocols::wire;
+use crate::thread::failure::{Fault, spin};
+use crate::thread::frame::Frame;
+
+/// The most registers that the cells of one poll fill. More would cost resident blocks.
+const POLL_REGISTERS: u32 = 64;
+
+/// How many cells may be in flight from each of so many ranks.
+pub fn cells_together(Settings { target, threads, loads, .. }: Settings, ranks: usize) -> usize {
+    let registers = POLL_REGISTERS.min(4 * loads).min(target.registers(threads) / 3);
+    (registers as usize / (4 * ranks.max(1))).max(1)
+}
+
+/// Computes where the kernel's first message goes.
+pub fn locate_first_send(code: &mut Builder, frame: &Frame, buffers: &Buffers) {
+    let mut ops = frame.kernel.tiles.body.walk();
+    let first = ops.find(|op| matches!(op.kind.as_tile(), Some(OpKind::Send(_))));
+    let Some(exchange) = first.and_then(|op| Some(buffers.of(op, op.message()?))) else { return };
+    buffers.own_row(code);
+    if exchange.message.route == Route::All {
+        for peer in peers(code, frame, &exchange) {
+            exchange.first_slot(code, peer, exchange.buffer.cells[0]);
+        }
+    }
+}
+
+fn peers(code: &mut Builder, frame: &Frame, exchange: &Exchange) -> Vec<Peer> {
+    if exchange.message.route == Route::One {
+        let rank = code.resize(frame.scalar(exchange.op.operands[1]), Ty::I32);
+        return vec![Peer { rank, index: None }];
+    }
+    other_ranks(code, frame.kernel.tiles.world)
+}
+
+/// The words of each cell.
+fn cut_into_cells(code: &mut Builder, frame: &Frame, buffer: &Buffer, tiles: &[Value]) -> Vec<Vec<Reg>> {
+    let words: Vec<Vec<Reg>> =
+        tiles.iter().map(|&tile| code.pack(frame.regs(tile), frame.dtype(tile))).collect();
+    let zero = code.i32(0);
+    let of = |&Cell { tile, first, parts, .. }: &Cell| {
+        (first..first + parts).map(|word| words[tile].get(word).copied().unwrap_or(zero)).collect()
+    };
+    buffer.cells.iter().map(of).collect()
+}
+
+pub fn send(code: &mut Builder, frame: &Frame, exchange: &Exchange) {
+    let &Exchange { op, message, buffer, .. } = exchange;
+    let (wire, epoch) = (wire(message.protocol), frame.scalar(op.operands[0]));
+    let (short_epoch, own) = (code.resize(epoch, Ty::I32), own_rank(code));
+    let rows = op.operands[message.header()..].chunks(buffer.tiles.len());
+    let rows: Vec<Vec<Vec<Reg>>> = rows.map(|tiles| cut_into_cells(code, frame, buffer, tiles)).collect();
+    let peers = peers(code, frame, exchange);
+    for (number, &cell) in buffer.cells.iter().enumerate() {
+        for (index, &peer) in peers.iter().enumerate().take(buffer.entries as usize) {
+            let mut words = rows[0][number].clone();
+            if message.route == Route::Each {
+                let skips = code.test(own, Compare::Le, index as u64);
+                words = code.choose(skips, &rows[index + 1][number], &rows[index][number]);
+            }
+            let address = exchange.cell_address(code, epoch, peer, cell);
+            let parts = words.into_iter().map(|word| wire.encode(code, word, short_epoch));
+            let args: Vec<Reg> = [address].into_iter().chain(parts).collect();
+            code.effect(Effect::Store(wire.memory()), &args);
+        }
+    }
+}
+
+/// Returns the registers of each result.
+pub fn receive(code: &mut Builder, frame: &Frame, exchange: &Exchange, by: Option<ReduceOp>) -> Vec<Vec<Reg>> {
+    let &Exchange { op, message, buffer, .. } = exchange;
+    let tiles = &op.operands[message.header()..];
+    let (own, peers) = (cut_into_cells(code, frame, buffer, tiles), peers(code, frame, exchange));
+    let together = cells_together(frame.kernel.settings, peers.len());
+    let mut results: Vec<Vec<Reg>> = vec![vec![]; op.results.len()];
+    for (cells, own) in buffer.cells.chunks(together).zip(own.chunks(together)) {
+        let received = await_cells(code, frame, exchange, &peers, cells);
+        for ((cell, own), others) in cells.iter().zip(own).zip(received) {
+            let (dtype, held) = buffer.tiles[cell.tile];
+            let count = (held - results[cell.tile].len()).min(cell.parts * 4 / dtype.bytes() as usize);
+            let ranks = if message.route == Route::One { others } else { in_rank_order(code, own, &others) };
+            let mut elements: Vec<Vec<Reg>> =
+                ranks.iter().map(|words| code.unpack(words, dtype, count)).collect();
+            if let Some(by) = by {
+                elements = vec![reduce_ranks(code, by, dtype, &elements)];
+            }
+            for (rank, regs) in elements.into_iter().enumerate() {
+                results[rank * tiles.len() + cell.tile].extend(regs);
+            }
+        }
+    }
+    results
+}
+
+/// One cell from one peer, and the variables that take its words.
+struct Awaited {
+    peer: Peer,
+    address: Reg,
+    words: Vec<Var>,
+}
+
+/// The words of each cell from each peer. All their loads are in flight together.
+fn await_cells(
+    code: &mut Builder,
+    frame: &Frame,
+    exchange: &Exchange,
+    peers: &[Peer],
+    cells: &[Cell],
+) -> Vec<Vec<Vec<Reg>>> {
+    let (wire, epoch) = (wire(exchange.message.protocol), frame.scalar(exchange.op.operands[0]));
+    let (short_epoch, memory) = (code.resize(epoch, Ty::I32), wire.memory());
+    let wanted = cells.iter().flat_map(|&cell| peers.iter().map(move |&peer| (cell, peer)));
+    let locate = |(cell, peer): (Cell, Peer)| Awaited {
+        peer,
+        address: exchange.cell_address(code, epoch, peer, cell),
+        words: (0..cell.parts).map(|_| code.declare(Ty::I32)).collect(),
+    };
+    let awaited: Vec<Awaited> = wanted.map(locate).collect();
+    let poll = |code: &mut Builder| {
+        let load = |Awaited { address, words, .. }: &Awaited| {
+            code.observe(Effect::Load(memory), &[*address], &vec![wire.part(); words.len()])
+        };
+        let loaded: Vec<Vec<Reg>> = awaited.iter().map(load).collect();
+        let examine = |(Awaited { peer, words, .. }, parts): (&Awaited, Vec<Reg>)| {
+            let decoded: Vec<Reg> = parts.iter().map(|&part| wire.decode(code, part)).collect();
+            code.set_all(words, &decoded);
+            (wire.arrived(code, &parts, short_epoch), peer.rank)
+        };
+        awaited.iter().zip(loaded).map(examine).collect::<Vec<_>>()
+    };
+    if wire.is_pulled() || awaited.is_empty() {
+        poll(code);
+    } else {
+        let failed = code.zeroed(Ty::I1);
+        spin(code, Fault { kind: FaultKind::Collective, line: exchange.op.location.line }, failed, poll);
+        let failed = code.get(failed);
+        code.when(failed, |code| code.effect(Effect::Exit, &[]));
+    }
+    if let Some(eraser) = wire.eraser().map(|bits| code.constant(wire.part(), bits)) {
+        for Awaited { address, words, .. } in &awaited {
+            code.effect(Effect::Store(memory), &[vec![*address], vec![eraser; words.len()]].concat());
+        }
+    }
+    let mut words = awaited.iter().map(|Awaited { words, .. }| code.get_all(words));
+    cells.iter().map(|_| words.by_ref().take(peers.len()).collect()).collect()
+}

@@ -1,0 +1,167 @@
+//! How a loop counts. Its bounds are scalars, so all threads of a block go the same way.
+
+use tutti_ir::block::BlockOp;
+use tutti_ir::thread::{Pure, Reg, Sign, Ty, Var};
+use tutti_ir::{AxisId, Compare, Dialect, Extent, Value};
+
+use super::frame::{Current, Frame};
+use crate::builder::Builder;
+
+pub trait Counter {
+    /// Whether there is a first iteration.
+    fn runs(&self) -> Reg;
+
+    /// Begins an iteration of `op`: defines its indices, and returns whether another follows.
+    fn begin(&self, code: &mut Builder, frame: &mut Frame, op: &BlockOp) -> Reg;
+}
+
+/// That of a `for` over a range.
+pub struct Steps {
+    counter: Var,
+    end: Reg,
+    step: Reg,
+    up: Reg,
+    runs: Reg,
+}
+
+impl Steps {
+    pub fn new(code: &mut Builder, frame: &Frame, op: &BlockOp) -> Self {
+        let [start, end, step] = [0, 1, 2].map(|index| frame.scalar(op.operands[index]));
+        let zero = code.i64(0);
+        let (up, down) = (code.is(step, Compare::Gt, zero), code.is(step, Compare::Lt, zero));
+        let (below, above) = (code.is(start, Compare::Lt, end), code.is(start, Compare::Gt, end));
+        let (rises, falls) = (code.and(up, below), code.and(down, above));
+        Self { runs: code.or(rises, falls), counter: code.variable(start), end, step, up }
+    }
+}
+
+impl Counter for Steps {
+    fn runs(&self) -> Reg {
+        self.runs
+    }
+
+    fn begin(&self, code: &mut Builder, frame: &mut Frame, op: &BlockOp) -> Reg {
+        let (index, zero) = (code.get(self.counter), code.i64(0));
+        frame.define(op.regions[0].params[0], vec![index]);
+        let next = code.add(index, self.step);
+        code.set(self.counter, next);
+        // Distances are unsigned, so a last step that wraps still ends the loop.
+        let [left, stride] = [(self.end, index), (self.step, zero)].map(|(to, from)| {
+            let (forward, backward) = (code.sub(to, from), code.sub(from, to));
+            code.select(self.up, forward, backward)
+        });
+        code.compare(Compare::Gt, Sign::Unsigned, left, stride)
+    }
+}
+
+/// That of a tile loop. It goes by `stride` while it is below `end`. With one axis it is a tile's
+/// start, and with several a tile's number.
+pub struct Tiles {
+    spans: Vec<Span>,
+    counter: Var,
+    stride: Reg,
+    end: Reg,
+    runs: Reg,
+}
+
+impl Tiles {
+    pub fn new(code: &mut Builder, frame: &Frame, op: &BlockOp) -> Self {
+        let ranges = op.kind.axes().iter().zip(op.operands.chunks(2));
+        let spans: Vec<Span> = ranges.map(|(&axis, range)| span(code, frame, axis, range)).collect();
+        // The blocks take turns at the tiles of a parallel loop.
+        let (first, stride) =
+            if frame.in_parallel_loop { (code.i32(0), code.i32(1)) } else { (code.block(), code.blocks()) };
+        let (mut first, mut stride) = (code.resize(first, Ty::I64), code.resize(stride, Ty::I64));
+        let end = if let [span] = &spans[..] {
+            (first, stride) = (start_of(code, span, first), code.with(Pure::Mul, stride, span.size));
+            span.end
+        } else {
+            let one = code.i64(1);
+            spans.iter().fold(one, |total, span| {
+                let count = count(code, span);
+                code.mul(total, count)
+            })
+        };
+        let runs = code.is(first, Compare::Lt, end);
+        Self { spans, counter: code.variable(first), stride, end, runs }
+    }
+}
+
+impl Counter for Tiles {
+    fn runs(&self) -> Reg {
+        self.runs
+    }
+
+    fn begin(&self, code: &mut Builder, frame: &mut Frame, op: &BlockOp) -> Reg {
+        let mut rest = code.get(self.counter);
+        let next = code.add(rest, self.stride);
+        for (position, span) in self.spans.iter().enumerate().rev() {
+            let mut index = rest;
+            if position > 0 {
+                let count = count(code, span);
+                rest = code.op2(Pure::Div(Sign::Unsigned), index, count);
+                let below = code.mul(rest, count);
+                index = code.sub(index, below);
+            }
+            let start = if self.spans.len() == 1 { index } else { start_of(code, span, index) };
+            let (begin, current) = tile_at(code, span, start);
+            frame.define(op.regions[0].params[position], vec![begin]);
+            frame.enter_tile(op.kind.axes()[position], current);
+        }
+        code.set(self.counter, next);
+        code.is(next, Compare::Lt, self.end)
+    }
+}
+
+/// One axis of a tile loop. Tiles start at `origin` and every `size` after, cut to `begin..end`.
+struct Span {
+    begin: Reg,
+    end: Reg,
+    origin: Reg,
+    size: u64,
+}
+
+fn span(code: &mut Builder, frame: &Frame, axis: AxisId, range: &[Value]) -> Span {
+    let (begin, length, zero) = (frame.scalar(range[0]), frame.scalar(range[1]), code.i64(0));
+    let size = u64::from(frame.kernel.tiles.length(Extent::Tile(axis)));
+    let end = code.add(begin, length);
+    let origin = frame.kernel.alignments[axis].map(u64::from).map_or(begin, |multiple| {
+        let into = code.with(Pure::And, begin, multiple - 1);
+        let aligned = code.sub(begin, into);
+        let early = code.with(Pure::Sub, aligned, size - multiple);
+        let (within, any) = (code.test(into, Compare::Ne, 0), code.is(length, Compare::Gt, zero));
+        let cut = code.and(within, any);
+        code.select(cut, early, begin)
+    });
+    Span { begin, end, origin, size }
+}
+
+fn count(code: &mut Builder, span: &Span) -> Reg {
+    let covered = code.sub(span.end, span.origin);
+    let covered = code.with(Pure::Max(Sign::Signed), covered, 0);
+    let padded = code.with(Pure::Add, covered, span.size - 1);
+    code.with(Pure::Div(Sign::Unsigned), padded, span.size)
+}
+
+fn start_of(code: &mut Builder, span: &Span, index: Reg) -> Reg {
+    let skipped = code.with(Pure::Mul, index, span.size);
+    code.add(span.origin, skipped)
+}
+
+/// The first index of the tile that would begin at `start` if it were not cut, and its length.
+fn tile_at(code: &mut Builder, span: &Span, start: Reg) -> (Reg, Current) {
+    if span.size == 1 {
+        return (start, Current { length: code.i32(1), is_whole: code.bool(true) });
+    }
+    let early = if span.origin == span.begin {
+        code.bool(false)
+    } else {
+        code.is(start, Compare::Lt, span.begin)
+    };
+    let (begin, left) = (code.select(early, span.begin, start), code.sub(span.end, start));
+    let (reaches, on_time) = (code.test(left, Compare::Ge, span.size), code.not(early));
+    let (left, size) = (code.resize(left, Ty::I32), code.i32(span.size as u32));
+    let cut = if begin == start { code.i64(0) } else { code.sub(begin, start) };
+    let (length, cut) = (code.select(reaches, size, left), code.resize(cut, Ty::I32));
+    (begin, Current { length: code.sub(length, cut), is_whole: code.and(reaches, on_time) })
+}

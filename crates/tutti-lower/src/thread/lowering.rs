@@ -1,0 +1,263 @@
+//! The walk over a kernel, with the one case for each operation of block IR.
+
+use tutti_abi::{ArgumentLayout, ExchangeBuffers};
+use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, BlockRegion, Settings};
+use tutti_ir::thread::{Effect, Program, Reg, Sign, Ty, Var};
+use tutti_ir::{Class, Compare, Dialect, Extent, OpKind, Route, Scope, Value};
+
+use super::conversions::convert_layout;
+use super::exchange::{self, Buffers, Epochs};
+use super::flags::Flags;
+use super::frame::Frame;
+use super::loops::{Counter, Steps, Tiles};
+use super::values::{self, elementwise};
+use super::{failure, grid, reduce, shared, transfer};
+use crate::block::batch_loads::batch_length;
+use crate::builder::Builder;
+use crate::error::LowerError;
+use crate::numerics;
+
+/// The longest program that is handed to LLVM.
+const MAX_REGISTERS: usize = 400_000;
+
+/// `kernel` must be [placed](tutti_ir::block::Placed).
+pub fn run(kernel: &BlockKernel) -> Result<(Program, Option<ExchangeBuffers>), LowerError> {
+    let Settings { target, threads, pdl, avoids_spills, .. } = kernel.settings;
+    let (world, signature) = (kernel.tiles.world, &kernel.tiles.signature);
+    let arguments = ArgumentLayout::new(world, signature.scalars.len(), &signature.tensors);
+    let words = arguments.words;
+    if words > ArgumentLayout::MAX_WORDS {
+        let limit = ArgumentLayout::MAX_WORDS * 8;
+        return Err(LowerError::Limit(format!(
+            "the kernel's arguments take {} bytes, over the {limit} of a launch: use fewer tensors",
+            words * 8
+        )));
+    }
+    let (mut code, flags) = (Builder::new(target, threads), Flags::new(kernel));
+    flags.locate(&mut code);
+    let (epochs, buffers) = (Epochs::new(&mut code, kernel), Buffers::new(kernel, &arguments));
+    let mut lowering = Lowering { frame: Frame::new(kernel, arguments), flags, epochs, buffers };
+    lowering.work_ahead(&mut code)?;
+    if pdl {
+        await_previous_launch(&mut code, world);
+    }
+    lowering.flags.load_state(&mut code);
+    lowering.sequence(&mut code, &kernel.tiles.body.ops)?;
+    let (shared_bytes, (registers, variables, body)) = (kernel.shared_bytes(), code.finish());
+    let program =
+        Program { target, threads, words, shared_bytes, avoids_spills, registers, variables, body };
+    Ok((program, lowering.buffers.sizes()))
+}
+
+/// The wait stands in a loop that never repeats, since there is no rank beyond the world.
+/// Without that the assembler moves it up, in front of the work that was done ahead.
+fn await_previous_launch(code: &mut Builder, world: u32) {
+    let rank = code.argument(ArgumentLayout::RANK);
+    let never = code.test(rank, Compare::Ge, world.into());
+    code.repeat(|code| {
+        code.effect(Effect::DependencyWait, &[]);
+        never
+    });
+}
+
+struct Lowering<'a> {
+    frame: Frame<'a>,
+    flags: Flags<'a>,
+    epochs: Epochs,
+    buffers: Buffers,
+}
+
+/// For each result of a branch or a loop, a variable for each of its registers.
+type Carried = Vec<Vec<Var>>;
+
+impl Lowering<'_> {
+    /// Computes what needs no memory first of all, while the previous launch or a peer is awaited.
+    /// The builder finds these results again when their turn comes.
+    fn work_ahead(&mut self, code: &mut Builder) -> Result<(), LowerError> {
+        exchange::locate_first_send(code, &self.frame, &self.buffers);
+        let tiles = &self.frame.kernel.tiles;
+        for op in &tiles.body.ops {
+            let is_scalar = |&value: &Value| tiles.ty(value).is_scalar();
+            if !op.operands.iter().all(|own| is_scalar(own) && !self.frame.regs(*own).is_empty()) {
+                continue;
+            }
+            if !op.kind.axes().is_empty() {
+                Tiles::new(code, &self.frame, op);
+            } else if op.is_pure() && op.results.iter().all(is_scalar) {
+                self.operation(code, std::slice::from_ref(op))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sequence(&mut self, code: &mut Builder, mut rest: &[BlockOp]) -> Result<(), LowerError> {
+        while let Some(first) = rest.first() {
+            let together = if first.class() == Class::Load {
+                batch_length(rest)
+            } else {
+                transfer::stores_together(&self.frame, rest).max(1)
+            };
+            let ops;
+            (ops, rest) = rest.split_at(together);
+            self.operation(code, ops)?;
+            if code.register_count() > MAX_REGISTERS {
+                let remedy = "use more threads or a smaller tile, or unroll less";
+                return Err(LowerError::Limit(format!(
+                    "each thread would run over {MAX_REGISTERS} instructions: {remedy}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// One operation, or loads or stores that go together.
+    fn operation(&mut self, code: &mut Builder, ops: &[BlockOp]) -> Result<(), LowerError> {
+        let (op, frame) = (&ops[0], &self.frame);
+        let mut results = Vec::<Vec<Reg>>::new();
+        match &op.kind {
+            BlockOpKind::Tile(kind) => results = self.tile_operation(code, ops, kind)?,
+            BlockOpKind::ConvertLayout(_) => results.push(convert_layout(code, frame, op)),
+            &BlockOpKind::ReduceRegisters(by, dimension) => {
+                results.push(reduce::reduce_registers(code, frame, op, (by, dimension as usize)))
+            }
+            &BlockOpKind::PickRegisters(dimension) => {
+                results.push(reduce::pick_registers(code, frame, op, dimension as usize))
+            }
+            &BlockOpKind::ReduceLanes(by, dimension) => {
+                results.push(reduce::reduce_lanes(code, frame, op, (by, dimension as usize)))
+            }
+            BlockOpKind::Alloc(_) | BlockOpKind::Dealloc(_) => {}
+            &BlockOpKind::SharedStore(id) => shared::store(code, frame, op, &frame.kernel.buffers[id]),
+            &BlockOpKind::SharedLoad(id) => {
+                results.push(shared::load(code, frame, op, &frame.kernel.buffers[id]))
+            }
+            BlockOpKind::DrainStores => code.effect(Effect::DrainStores, &[]),
+            &BlockOpKind::LoadEpoch(number) => self.epochs.load(code, &self.buffers, number),
+            &BlockOpKind::StoreEpoch(number) => self.epochs.store(code, &self.buffers, number),
+        }
+        for (&value, regs) in ops.iter().flat_map(|op| &op.results).zip(results) {
+            self.frame.define(value, regs);
+        }
+        Ok(())
+    }
+
+    /// Returns the registers of each result.
+    fn tile_operation(
+        &mut self,
+        code: &mut Builder,
+        ops: &[BlockOp],
+        kind: &OpKind,
+    ) -> Result<Vec<Vec<Reg>>, LowerError> {
+        let (op, frame, buffers) = (&ops[0], &self.frame, &self.buffers);
+        let (world, line) = (frame.kernel.tiles.world, op.location.line);
+        let (from, to) = (|| frame.dtype(op.operands[0]), || frame.dtype(op.results[0]));
+        let (scalar, tile, nothing) = (|reg| vec![vec![reg]], |regs| vec![regs], |()| vec![]);
+        Ok(match *kind {
+            OpKind::Const(bits) => scalar(code.constant(Ty::of(to()), bits)),
+            OpKind::Rank => scalar(code.argument(ArgumentLayout::RANK)),
+            OpKind::Scalar(index) => scalar(frame.scalar_argument(code, index, to())),
+            OpKind::Blocks => {
+                let blocks = code.blocks();
+                scalar(code.resize(blocks, Ty::I64))
+            }
+            OpKind::Length(axis) => {
+                let length = frame.current(code, Extent::Tile(axis)).length;
+                scalar(code.resize(length, Ty::I64))
+            }
+            OpKind::Owner => scalar(exchange::owner(code, world)),
+            OpKind::Iota => tile(values::iota(code, frame, op)),
+            OpKind::Unary(unary) => {
+                tile(elementwise(code, frame, op, |code, [a]| numerics::unary(code, unary, to(), a)))
+            }
+            OpKind::Binary(binary) => tile(elementwise(code, frame, op, |code, [a, b]| {
+                numerics::binary(code, binary, to(), a, b)
+            })),
+            OpKind::Compare(compare) => tile(elementwise(code, frame, op, |code, [a, b]| {
+                code.compare(compare, Sign::of(from()), a, b)
+            })),
+            OpKind::Select => {
+                tile(elementwise(code, frame, op, |code, [holds, a, b]| code.select(holds, a, b)))
+            }
+            OpKind::Convert => tile(numerics::convert(code, frame.regs(op.operands[0]), from(), to())),
+            OpKind::Bitcast => tile(elementwise(code, frame, op, |code, [a]| code.bitcast(a, Ty::of(to())))),
+            OpKind::Broadcast => tile(values::broadcast(frame, op)),
+            OpKind::Stack => tile(values::stack(frame, op)),
+            OpKind::Load(_) => transfer::loads(code, frame, ops),
+            OpKind::Store(_) => nothing(transfer::stores(code, frame, ops)),
+            OpKind::If => self.branch(code, op)?,
+            OpKind::For => {
+                let counter = Steps::new(code, frame, op);
+                self.repeat(code, op, &counter)?
+            }
+            OpKind::Tiles(_) => {
+                let counter = Tiles::new(code, frame, op);
+                let outside = std::mem::replace(&mut self.frame.in_parallel_loop, true);
+                let results = self.repeat(code, op, &counter)?;
+                self.frame.in_parallel_loop = outside;
+                results
+            }
+            OpKind::CheckRank => nothing(failure::check_rank(code, frame.scalar(op.operands[0]), world, line)),
+            OpKind::Assert(_) => nothing(failure::assert(code, frame.scalar(op.operands[0]), line)),
+            OpKind::Barrier(sync) | OpKind::Signal(sync) | OpKind::Wait(sync) => {
+                nothing(self.flags.lower(code, frame, op, sync))
+            }
+            OpKind::LocalBarrier(Scope::Block) => nothing(code.effect(Effect::BlockBarrier, &[])),
+            OpKind::LocalBarrier(Scope::Grid) => nothing(grid::as_grid(code, line, |_| {})),
+            OpKind::Epoch(counter) => scalar(self.epochs.next(code, buffers, counter)),
+            OpKind::Send(message) => nothing(exchange::send(code, frame, &buffers.of(op, message))),
+            OpKind::Receive(message, _) if message.route == Route::Shards => {
+                exchange::receive_shards(code, frame, &buffers.of(op, message))
+            }
+            OpKind::Receive(message, by) => exchange::receive(code, frame, &buffers.of(op, message), by),
+            OpKind::ReduceShard(message, by) => {
+                nothing(exchange::reduce_shard(code, frame, &buffers.of(op, message), by))
+            }
+            OpKind::Reshape | OpKind::Reduce(..) | OpKind::Pick(_) | OpKind::Collective(..) => {
+                unreachable!("placed block IR has no {kind:?}")
+            }
+        })
+    }
+
+    fn declare(&self, code: &mut Builder, op: &BlockOp) -> Carried {
+        let of = |&result: &Value| {
+            let (count, ty) = (self.frame.layout(result).registers(), Ty::of(self.frame.dtype(result)));
+            (0..count).map(|_| code.declare(ty)).collect()
+        };
+        op.results.iter().map(of).collect()
+    }
+
+    fn hand_on(&self, code: &mut Builder, values: &[Value], carried: &Carried) {
+        values.iter().zip(carried).for_each(|(&value, vars)| code.set_all(vars, self.frame.regs(value)));
+    }
+
+    fn region(&mut self, code: &mut Builder, region: &BlockRegion, carried: &Carried) -> Result<(), LowerError> {
+        self.sequence(code, &region.ops).map(|()| self.hand_on(code, &region.yields, carried))
+    }
+
+    fn branch(&mut self, code: &mut Builder, op: &BlockOp) -> Result<Vec<Vec<Reg>>, LowerError> {
+        let (carried, mut outcome) = (self.declare(code, op), Ok(()));
+        code.either(self.frame.scalar(op.operands[0]), |code, then| {
+            if outcome.is_ok() {
+                outcome = self.region(code, &op.regions[usize::from(!then)], &carried);
+            }
+        });
+        outcome.map(|()| carried.iter().map(|vars| code.get_all(vars)).collect())
+    }
+
+    fn repeat(&mut self, code: &mut Builder, op: &BlockOp, counter: &impl Counter) -> Result<Vec<Vec<Reg>>, LowerError> {
+        let ((bounds, indices), body) = (op.loop_header(), &op.regions[0]);
+        let (carried, mut outcome) = (self.declare(code, op), Ok(()));
+        self.hand_on(code, &op.operands[bounds..], &carried);
+        code.when(counter.runs(), |code| {
+            code.repeat(|code| {
+                let again = counter.begin(code, &mut self.frame, op);
+                for (&param, vars) in body.params[indices..].iter().zip(&carried) {
+                    self.frame.define(param, code.get_all(vars));
+                }
+                outcome = self.region(code, body, &carried);
+                again
+            });
+        });
+        outcome.map(|()| carried.iter().map(|vars| code.get_all(vars)).collect())
+    }
+}
