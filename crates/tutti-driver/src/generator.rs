@@ -26,7 +26,7 @@ impl Generator {
 }
 
 fn generate(configured: Configured, lowered: Lowered) -> Result<Variant, Error> {
-    let Lowered { kernel, program, mailboxes: exchange_buffers, tiles } = lowered;
+    let Lowered { kernel, program, exchange_buffers, tiles } = lowered;
     let code = tutti_codegen::generate(&program, Stage::Code)?;
     let (tensors, parameters) =
         (&kernel.signature.tensors, configured.instance.signature.tensors.len());

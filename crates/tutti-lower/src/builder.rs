@@ -34,7 +34,8 @@ fn ones(ty: Ty) -> u64 {
 impl Builder {
     pub fn new(target: &'static Target, threads: u32) -> Self {
         Self {
-target, threads,
+            target,
+            threads,
             registers: PrimaryMap::new(),
             variables: PrimaryMap::new(),
             lists: vec![List::default()],
@@ -258,11 +259,7 @@ target, threads,
     /// An effect with results of these types.
     pub fn observe(&mut self, op: Effect, args: &[Reg], types: &[Ty]) -> Vec<Reg> {
         let results: Vec<Reg> = types.iter().map(|&ty| self.register(ty)).collect();
-        self.list().insts.push(Inst::Effect {
-            op,
-            args: args.to_vec(),
-            results: results.clone(),
-        });
+        self.list().insts.push(Inst::Effect { op, args: args.to_vec(), results: results.clone() });
         results
     }
 
@@ -326,16 +323,13 @@ target, threads,
         if let Some(known) = self.known(condition) {
             return fill(self, known == 1);
         }
-        let [then, otherwise] =
-            [true, false].map(|side| self.nested(|code| fill(code, side)).0);
+        let [then, otherwise] = [true, false].map(|side| self.nested(|code| fill(code, side)).0);
         self.list().insts.push(Inst::If { condition, then, otherwise });
     }
 
     pub fn when(&mut self, condition: Reg, fill: impl FnOnce(&mut Self)) {
         let mut fill = Some(fill);
-        self.either(condition, |code, side| {
-            fill.take_if(|_| side).map_or((), |fill| fill(code))
-        });
+        self.either(condition, |code, side| fill.take_if(|_| side).map_or((), |fill| fill(code)));
     }
 
     /// Runs `body`, and again for as long as it returns true.

@@ -47,7 +47,10 @@ const SYNCHRONISE: &[SyncPass] = &[
     Pass { name: "preconditions", run: |kernel, _| sync::preconditions::run(kernel) },
     Pass { name: "peers", run: |kernel, _| sync::peers::run(kernel) },
     Pass { name: "split", run: |kernel, context| sync::split::run(kernel, &context.config) },
-    Pass { name: "collectives", run: |kernel, context| sync::collectives::run(kernel, &context.config) },
+    Pass {
+        name: "collectives",
+        run: |kernel, context| sync::collectives::run(kernel, &context.config),
+    },
     Pass { name: "edges", run: |kernel, _| sync::edges::run(kernel) },
     Pass { name: "fences", run: |kernel, _| sync::fences::run(kernel) },
     Pass { name: "grid-barriers", run: |kernel, _| sync::grid_barriers::run(kernel) },
@@ -64,7 +67,9 @@ const UNFENCE: SyncPass = Pass {
 
 const ASSIGN_LAYOUTS: Pass<fn(Kernel, &Context) -> Outcome<BlockKernel>> = Pass {
     name: "assign-layouts",
-    run: |kernel, context| block::assign_layouts::run(kernel, context.settings(), context.in_place.clone()),
+    run: |kernel, context| {
+        block::assign_layouts::run(kernel, context.settings(), context.in_place.clone())
+    },
 };
 
 /// After these a kernel is [`Placed`].
@@ -96,7 +101,12 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 
 impl Context {
     /// For lowering `kernel`, as the front end made it.
-    pub fn new(kernel: &Kernel, config: &Config, target: &'static Target, options: Options) -> Self {
+    pub fn new(
+        kernel: &Kernel,
+        config: &Config,
+        target: &'static Target,
+        options: Options,
+    ) -> Self {
         let in_place = in_place_pairs(kernel).into_iter().collect();
         Self { config: *config, target, options, in_place }
     }
@@ -168,13 +178,20 @@ pub fn synchronise(
     target: &'static Target,
 ) -> Outcome<(Verified, Option<Vec<Size>>)> {
     let context = Context::new(kernel, config, target, Options::default());
-    let kernel = SYNCHRONISE.iter().try_fold(kernel.clone(), |kernel, pass| pass.apply(kernel, &context))?;
+    let kernel =
+        SYNCHRONISE.iter().try_fold(kernel.clone(), |kernel, pass| pass.apply(kernel, &context))?;
     let tiles = ranges::tile_bounds(&kernel);
     Ok((kernel, tiles))
 }
 
-pub fn lower(kernel: &Verified, config: &Config, target: &'static Target, options: Options) -> Outcome<Lowered> {
-    let (context, mut passes) = (Context::new(kernel, config, target, options), SYNCHRONISE.iter().chain([&UNFENCE]));
+pub fn lower(
+    kernel: &Verified,
+    config: &Config,
+    target: &'static Target,
+    options: Options,
+) -> Outcome<Lowered> {
+    let (context, mut passes) =
+        (Context::new(kernel, config, target, options), SYNCHRONISE.iter().chain([&UNFENCE]));
     let kernel = passes.try_fold(kernel.clone(), |kernel, pass| pass.apply(kernel, &context))?;
     let laid_out = assign_layouts(kernel.clone(), &context)?;
     let placed = PLACE.iter().try_fold(laid_out, |kernel, pass| pass.apply(kernel))?;
@@ -202,16 +219,20 @@ impl Ir {
     pub fn run(self, name: &str) -> Outcome<Ir> {
         let sync = SYNCHRONISE.iter().chain([&UNFENCE]).find(|pass| pass.name == name);
         let place = PLACE.iter().find(|pass| pass.name == name);
-        let refuse = |level| Err(LowerError::Input(format!("the pass `{name}` does not take {level}")));
+        let refuse =
+            |level| Err(LowerError::Input(format!("the pass `{name}` does not take {level}")));
         match (self, sync, place) {
             _ if names().all(|known| known != name) => Err(unknown(name)),
-            (Ir::Sync(kernel, context), Some(pass), _) => Ok(Ir::Sync(pass.apply(kernel, &context)?, context)),
+            (Ir::Sync(kernel, context), Some(pass), _) => {
+                Ok(Ir::Sync(pass.apply(kernel, &context)?, context))
+            }
             (Ir::Sync(kernel, context), ..) if name == ASSIGN_LAYOUTS.name => {
                 assign_layouts(kernel, &context).map(Ir::Block)
             }
             (Ir::Block(kernel), _, Some(pass)) => pass.apply(kernel).map(Ir::Block),
             (Ir::Block(kernel), ..) if name == LOWER_TO_THREADS.name => {
-                let unplaced = |error| LowerError::Input(format!("the pass `{name}` was given {error}"));
+                let unplaced =
+                    |error| LowerError::Input(format!("the pass `{name}` was given {error}"));
                 Ok(Ir::Threads((LOWER_TO_THREADS.run)(&Placed::new(kernel).map_err(unplaced)?)?.0))
             }
             (Ir::Sync(..), ..) => refuse("tile IR or sync IR"),

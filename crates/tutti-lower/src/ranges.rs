@@ -37,10 +37,10 @@ pub fn enclosing_sizes<K: Dialect>(kernel: &Kernel<K>) -> HashMap<Value, (AxisId
 fn parallel_loops<'a>(region: &'a Region, loops: &mut Vec<&'a Op>) {
     for op in &region.ops {
         if op.kind.axes().is_empty() {
-op.regions.iter().for_each(|region| parallel_loops(region, loops));
-} else {
-loops.push(op);
-}
+            op.regions.iter().for_each(|region| parallel_loops(region, loops));
+        } else {
+            loops.push(op);
+        }
     }
 }
 

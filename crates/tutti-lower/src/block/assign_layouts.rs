@@ -41,7 +41,8 @@ fn alignments(kernel: &Kernel, shapes: &Shapes) -> SecondaryMap<AxisId, Option<u
     for op in kernel.body.walk().filter(|op| !op.kind.axes().is_empty() && !op.communicates()) {
         for &axis in op.kind.axes() {
             let divides = kernel.length(Extent::Tile(axis)).is_multiple_of(vector);
-            alignments[axis] = (divides && dense[axis] && !kernel.axes[axis].pinned).then_some(vector);
+            alignments[axis] =
+                (divides && dense[axis] && !kernel.axes[axis].pinned).then_some(vector);
         }
     }
     alignments

@@ -138,7 +138,8 @@ fn vectors(kernel: &Kernel, shapes: &Shapes) -> HashMap<DimensionClass, u32> {
         long.map(|dimension| dimensions.class((value, dimension)))
     };
     let reshapes = kernel.body.walk().filter(|op| op.kind == OpKind::Reshape);
-    let ends: Vec<_> = reshapes.filter_map(|op| last(op.operands[0]).zip(last(op.results[0]))).collect();
+    let ends: Vec<_> =
+        reshapes.filter_map(|op| last(op.operands[0]).zip(last(op.results[0]))).collect();
     for &(a, b) in ends.iter().chain(ends.iter().rev()) {
         if let Some(&vector) = vectors.get(&a).max(vectors.get(&b)) {
             vectors.extend([(a, vector), (b, vector)]);

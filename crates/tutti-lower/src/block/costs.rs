@@ -38,7 +38,8 @@ pub fn shared_vector(layout: &Layout, buffer: &Buffer) -> u32 {
         let lowest = dim.digits()[0];
         if lowest.unit.is_register() { lowest.radix | dim.length } else { 1 }
     });
-    let most = (VECTOR_BYTES / buffer.dtype.bytes()) | buffer.layout.swizzle.map_or(0, |swizzle| swizzle.to);
+    let most = (VECTOR_BYTES / buffer.dtype.bytes())
+        | buffer.layout.swizzle.map_or(0, |swizzle| swizzle.to);
     1 << (consecutive | most | buffer.window.end).trailing_zeros()
 }
 

@@ -23,7 +23,8 @@ struct Deferred {
 pub fn run(kernel: &mut BlockKernel) {
     rewrite(kernel, |editor, mut op| {
         let deferred: Vec<Deferred> = op.accumulators().into_iter().filter_map(of).collect();
-        let outside: Vec<_> = deferred.iter().map(|each| carry_parts(editor, &mut op, each)).collect();
+        let outside: Vec<_> =
+            deferred.iter().map(|each| carry_parts(editor, &mut op, each)).collect();
         let parts = op.results.clone();
         editor.ops.push(op);
         for (&Deferred { position, binary, dimension, .. }, (initial, result)) in
@@ -31,7 +32,8 @@ pub fn run(kernel: &mut BlockKernel) {
         {
             let left = editor.kernel.partial(parts[position], dimension, 0);
             let total = editor.value(OpKind::Reduce(binary, dimension), &[parts[position]], left);
-            let total = editor.value(BlockOpKind::ConvertLayout(None), &[total], editor.like(result));
+            let total =
+                editor.value(BlockOpKind::ConvertLayout(None), &[total], editor.like(result));
             editor.define(OpKind::Binary(binary), &[initial, total], result);
         }
     });

@@ -86,7 +86,8 @@ impl Remover {
 
     fn note_if_cheap(&mut self, kernel: &BlockKernel, op: &BlockOp) {
         let is_tile = |value: &&Value| !kernel.tiles.ty(**value).is_scalar();
-        let (Some(kind), Some(&result)) = (op.kind.as_tile(), op.results.iter().find(is_tile)) else {
+        let (Some(kind), Some(&result)) = (op.kind.as_tile(), op.results.iter().find(is_tile))
+        else {
             return;
         };
         let mut tiles = op.operands.iter().filter(is_tile).peekable();

@@ -4,6 +4,7 @@ use tutti_abi::DType;
 use tutti_ir::thread::{Pure, Reg, Sign, Ty};
 use tutti_ir::{Binary, Compare, Unary};
 
+use super::functions::{copy_sign, function};
 use crate::builder::Builder;
 
 pub fn unary(code: &mut Builder, op: Unary, dtype: DType, a: Reg) -> Reg {
@@ -99,11 +100,8 @@ fn divide_integers(code: &mut Builder, sign: Sign, a: Reg, b: Reg) -> (Reg, Reg)
     }
     // The hardware cannot divide by 0, nor the least integer by -1.
     let (zero, one) = (code.constant(ty, 0), code.constant(ty, 1));
-    let negates = if sign == Sign::Signed {
-        code.test(b, Compare::Eq, u64::MAX)
-    } else {
-        code.bool(false)
-    };
+    let negates =
+        if sign == Sign::Signed { code.test(b, Compare::Eq, u64::MAX) } else { code.bool(false) };
     let by_zero = code.is(b, Compare::Eq, zero);
     let unsafe_divisor = code.or(by_zero, negates);
     let divisor = code.select(unsafe_divisor, one, b);
@@ -113,8 +111,7 @@ fn divide_integers(code: &mut Builder, sign: Sign, a: Reg, b: Reg) -> (Reg, Reg)
         return (quotient, rest);
     }
     let wraps = has_other_sign(code, rest, b);
-    let (lower, wrapped, negated) =
-        (code.sub(quotient, one), code.add(rest, b), code.sub(zero, a));
+    let (lower, wrapped, negated) = (code.sub(quotient, one), code.add(rest, b), code.sub(zero, a));
     let quotient = code.select(wraps, lower, quotient);
     (code.select(negates, negated, quotient), code.select(wraps, wrapped, rest))
 }
@@ -163,8 +160,7 @@ fn float_remainder(code: &mut Builder, a: Reg, b: Reg) -> Reg {
         });
         code.repeat(|code| {
             let (left, current) = (code.get(rest), code.get(multiple));
-            let (fits, reduced) =
-                (code.is(left, Compare::Ge, current), code.sub(left, current));
+            let (fits, reduced) = (code.is(left, Compare::Ge, current), code.sub(left, current));
             let next = [code.select(fits, reduced, left), code.mul(current, half)];
             code.set_all(&[rest, multiple], &next);
             code.is(current, Compare::Gt, divisor)
@@ -172,15 +168,4 @@ fn float_remainder(code: &mut Builder, a: Reg, b: Reg) -> Reg {
     });
     let rest = code.get(rest);
     copy_sign(code, rest, a)
-}
-
-pub fn copy_sign(code: &mut Builder, magnitude: Reg, sign: Reg) -> Reg {
-    let ty = code.ty(magnitude);
-    let top = 1 << (ty.bits() - 1);
-    let [magnitude, sign] = [(magnitude, top - 1), (sign, top)].map(|(value, mask)| {
-        let bits = code.bitcast(value, Ty::int(ty.bits()));
-        code.with(Pure::And, bits, mask)
-    });
-    let bits = code.or(magnitude, sign);
-    code.bitcast(bits, ty)
 }

@@ -4,6 +4,7 @@ use tutti_abi::DType;
 use tutti_ir::Compare;
 use tutti_ir::thread::{Pure, Reg, Sign, Ty};
 
+use super::arithmetic::unary;
 use crate::builder::Builder;
 
 /// A narrow float format, as the conversions in software need it.
@@ -67,17 +68,13 @@ fn convert_wide(code: &mut Builder, a: Reg, from: DType, to: DType) -> Reg {
         return code.pure(Pure::Cast(Sign::of(from)), &[a], ty);
     }
     let (least, greatest) = to.integer_range();
-    let [low, high, zero] =
-        [least, greatest + 1, 0].map(|bound| code.float(source, bound as f64));
+    let [low, high, zero] = [least, greatest + 1, 0].map(|bound| code.float(source, bound as f64));
     let (above, below) = (code.is(a, Compare::Gt, low), code.is(a, Compare::Lt, high));
     let inside = code.and(above, below);
     let safe = code.select(inside, a, zero);
     let mut integer = code.pure(Pure::Cast(Sign::of(to)), &[safe], ty);
-    for (compare, bound, saturated) in
-        [(Compare::Le, low, least), (Compare::Ge, high, greatest)]
-    {
-        let (beyond, saturated) =
-            (code.is(a, compare, bound), code.constant(ty, saturated as u64));
+    for (compare, bound, saturated) in [(Compare::Le, low, least), (Compare::Ge, high, greatest)] {
+        let (beyond, saturated) = (code.is(a, compare, bound), code.constant(ty, saturated as u64));
         integer = code.select(beyond, saturated, integer);
     }
     integer
@@ -104,16 +101,12 @@ fn round_to_odd(code: &mut Builder, a: Reg, from: DType) -> Reg {
     };
     let single = code.pure(Pure::Cast(sign), &[double], Ty::F32);
     let back = code.pure(Pure::Cast(sign), &[single], Ty::F64);
-    let [exact, rounded] =
-        [double, back].map(|value| code.pure(Pure::FloatAbs, &[value], Ty::F64));
+    let [exact, rounded] = [double, back].map(|value| code.pure(Pure::FloatAbs, &[value], Ty::F64));
     let (grew, shrank) =
         (code.is(rounded, Compare::Gt, exact), code.is(rounded, Compare::Lt, exact));
     let inexact = code.or(grew, shrank);
-    let (bits, grew, inexact) = (
-        code.bitcast(single, Ty::I32),
-        code.resize(grew, Ty::I32),
-        code.resize(inexact, Ty::I32),
-    );
+    let (bits, grew, inexact) =
+        (code.bitcast(single, Ty::I32), code.resize(grew, Ty::I32), code.resize(inexact, Ty::I32));
     let truncated = code.sub(bits, grew);
     let odd = code.or(truncated, inexact);
     code.bitcast(odd, Ty::F32)
@@ -123,23 +116,20 @@ fn widen(code: &mut Builder, a: Reg, from: DType) -> Reg {
     let Format { fraction, bias, special, .. } = format(from);
     if from == DType::BF16 {
         // It is the upper half of an `f32`, so within its word one mask or one shift does it.
-        let bits =
-            match code.cuts.get(&a).copied().filter(|&(word, _)| code.ty(word) == Ty::I32)
-            {
-                Some((word, 16)) => code.with(Pure::And, word, 0xffff_0000),
-                cut => {
-                    let word = cut.map_or_else(|| code.resize(a, Ty::I32), |(word, _)| word);
-                    code.with(Pure::Shl, word, 16)
-                }
-            };
+        let bits = match code.cuts.get(&a).copied().filter(|&(word, _)| code.ty(word) == Ty::I32) {
+            Some((word, 16)) => code.with(Pure::And, word, 0xffff_0000),
+            cut => {
+                let word = cut.map_or_else(|| code.resize(a, Ty::I32), |(word, _)| word);
+                code.with(Pure::Shl, word, 16)
+            }
+        };
         return code.bitcast(bits, Ty::F32);
     }
     if code.target.native_floats.contains(&from) {
         return code.pure(Pure::Widen(from), &[a], Ty::F32);
     }
     let (bits, top) = (code.resize(a, Ty::I32), 1 << (from.bits() - 1));
-    let (magnitude, sign) =
-        (code.with(Pure::And, bits, top - 1), code.with(Pure::And, bits, top));
+    let (magnitude, sign) = (code.with(Pure::And, bits, top - 1), code.with(Pure::And, bits, top));
     let moved = code.with(Pure::Shl, magnitude, 23 - fraction);
     let (unscaled, scale) =
         (code.bitcast(moved, Ty::F32), code.constant(Ty::F32, (254 - bias) << 23));
@@ -171,27 +161,26 @@ fn narrow_in_software(code: &mut Builder, single: Reg, to: DType) -> Reg {
         ((1u64 << (dropped - 1)) - 1).wrapping_sub((127 - bias) << 23),
     );
     let normal = code.with(Pure::Shr(Sign::Unsigned), rebiased, dropped);
-    let mut code = code.with(Pure::Min(Sign::Unsigned), normal, overflow);
+    let mut encoded = code.with(Pure::Min(Sign::Unsigned), normal, overflow);
     if bias < 127 {
         // Adding a number whose last bit is worth the least subnormal makes the adder round.
         let magic = (128 - bias + dropped) << 23;
-        let (absolute, addend) =
-            (code.bitcast(magnitude, Ty::F32), code.constant(Ty::F32, magic));
+        let (absolute, addend) = (code.bitcast(magnitude, Ty::F32), code.constant(Ty::F32, magic));
         let sum = code.add(absolute, addend);
         let sum = code.bitcast(sum, Ty::I32);
         let (subnormal, tiny) = (
             code.with(Pure::Sub, sum, magic),
             code.test(magnitude, Compare::Lt, (128 - bias) << 23),
         );
-        code = code.select(tiny, subnormal, code);
+        encoded = code.select(tiny, subnormal, encoded);
     }
     let high = code.with(Pure::Shr(Sign::Unsigned), bits, (32 - to.bits()).into());
     let sign = code.with(Pure::And, high, top);
     let (signed, is_nan, nan) = (
-        code.or(code, sign),
+        code.or(encoded, sign),
         code.test(magnitude, Compare::Gt, F32_INFINITY),
         code.constant(Ty::I32, top - 1),
     );
-    let code = code.select(is_nan, nan, signed);
-    code.resize(code, Ty::of(to))
+    let narrow = code.select(is_nan, nan, signed);
+    code.resize(narrow, Ty::of(to))
 }

@@ -122,10 +122,8 @@ fn tanh(code: &mut Builder, x: Reg) -> Reg {
 fn log(code: &mut Builder, x: Reg) -> Reg {
     let (ty, Format { fraction, bias, log_terms, .. }) = (code.ty(x), format(code.ty(x)));
     let (integer, least_normal) = (Ty::int(ty.bits()), code.constant(ty, 1 << fraction));
-    let (tiny, lifted) = (
-        code.is(x, Compare::Lt, least_normal),
-        by(code, Pure::Mul, x, (1u64 << fraction) as f64),
-    );
+    let (tiny, lifted) =
+        (code.is(x, Compare::Lt, least_normal), by(code, Pure::Mul, x, (1u64 << fraction) as f64));
     let (normal, least) = (code.select(tiny, lifted, x), code.float(ty, SQRT_2 / 2.0));
     let [bits, least] = [normal, least].map(|value| code.bitcast(value, integer));
     let above = code.sub(bits, least);
@@ -142,7 +140,8 @@ fn log(code: &mut Builder, x: Reg) -> Reg {
     );
     let s = code.op2(Pure::Div(Sign::Signed), less, more);
     let (square, twice) = (code.mul(s, s), code.add(s, s));
-    let tail = series(code, 
+    let tail = series(
+        code,
         square,
         &(1..=log_terms).map(|term| 1.0 / f64::from(2 * term + 1)).collect::<Vec<_>>(),
     );
@@ -162,4 +161,15 @@ fn log(code: &mut Builder, x: Reg) -> Reg {
         let applies = code.is(x, compare, bound);
         code.select(applies, value, result)
     })
+}
+
+pub fn copy_sign(code: &mut Builder, magnitude: Reg, sign: Reg) -> Reg {
+    let ty = code.ty(magnitude);
+    let top = 1 << (ty.bits() - 1);
+    let [magnitude, sign] = [(magnitude, top - 1), (sign, top)].map(|(value, mask)| {
+        let bits = code.bitcast(value, Ty::int(ty.bits()));
+        code.with(Pure::And, bits, mask)
+    });
+    let bits = code.or(magnitude, sign);
+    code.bitcast(bits, ty)
 }

@@ -26,9 +26,9 @@ impl Wire for Lamport {
     }
 
     fn arrived(&self, code: &mut Builder, parts: &[Reg], _: Reg) -> Reg {
-        let greatest = parts[1..].iter().fold(parts[0], |greatest, &part| {
-            code.op2(Pure::Max(Sign::Unsigned), greatest, part)
-        });
+        let greatest = parts[1..]
+            .iter()
+            .fold(parts[0], |greatest, &part| code.op2(Pure::Max(Sign::Unsigned), greatest, part));
         code.test(greatest, Compare::Ne, EMPTY)
     }
 

@@ -4,7 +4,7 @@
 //! another's accesses. One release fence covers every flag that the block stores after it.
 
 use tutti_abi::Signature;
-use tutti_ir::{Class, Place, EntityRef, Kernel, OpKind, Region, Scope};
+use tutti_ir::{Class, EntityRef, Kernel, OpKind, Place, Region, Scope};
 
 pub fn run(kernel: &mut Kernel) {
     place(&mut kernel.body, &kernel.signature, true);
@@ -21,16 +21,20 @@ fn place(region: &mut Region, signature: &Signature, mut news: bool) -> bool {
             (sync.release, news) = (news, sync.acquire);
             continue;
         }
-        let is_symmetric = |place: &Place| signature.tensors[place.tensor.index()].access.is_symmetric();
+        let is_symmetric =
+            |place: &Place| signature.tensors[place.tensor.index()].access.is_symmetric();
         news = match class {
             Class::Pure => news,
             Class::Load | Class::Store => news || op.place().is_some_and(is_symmetric),
             // Each iteration is taken to begin with news, which spares a search for a fixed point.
             Class::Control if is_loop => place(&mut op.regions[0], signature, true) || news,
-            Class::Control => {
-                op.regions.iter_mut().fold(false, |any, region| place(region, signature, news) | any)
+            Class::Control => op
+                .regions
+                .iter_mut()
+                .fold(false, |any, region| place(region, signature, news) | any),
+            Class::Check | Class::Flag | Class::Exchange | Class::LocalBarrier | Class::Private => {
+                true
             }
-            Class::Check | Class::Flag | Class::Exchange | Class::LocalBarrier | Class::Private => true,
         };
     }
     news

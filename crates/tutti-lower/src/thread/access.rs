@@ -64,12 +64,11 @@ pub fn access<'a>(code: &mut Builder, frame: &'a Frame, op: &BlockOp) -> Access<
     let (mut fixed, mut outer_strides, mut gathers) = (code.bool(true), zero, vec![]);
     for (axis, (index, operand)) in op.indices().enumerate() {
         let last = axis + 1 == tensor.shape.len();
-        let stride =
-            if last { code.i64(1) } else { code.argument(words.strides + axis as u32) };
+        let stride = if last { code.i64(1) } else { code.argument(words.strides + axis as u32) };
         let (stride, length) =
             (code.with(Pure::Mul, stride, bytes.into()), frame.size(code, &tensor.shape[axis]));
         if index == Index::Gather {
-                        gathers.push((frame.regs(operand), frame.layout(operand), stride, length));
+            gathers.push((frame.regs(operand), frame.layout(operand), stride, length));
         } else {
             let start = frame.scalar(operand);
             let skipped = code.mul(start, stride);
@@ -94,8 +93,10 @@ pub fn access<'a>(code: &mut Builder, frame: &'a Frame, op: &BlockOp) -> Access<
     let steady = |&dimension: &usize| {
         gathers.iter().all(|(_, narrow, ..)| narrow.dims[dimension].length == 1)
     };
-    let dense =
-        op.dense_dimension().filter(steady).filter(|&dimension| layout.dims[dimension].vector() > 1);
+    let dense = op
+        .dense_dimension()
+        .filter(steady)
+        .filter(|&dimension| layout.dims[dimension].vector() > 1);
     let width =
         dense.map_or(1, |dimension| layout.dims[dimension].vector().min(VECTOR_BYTES / bytes));
     let mut skew = code.i32(0);
@@ -151,7 +152,8 @@ pub fn access<'a>(code: &mut Builder, frame: &'a Frame, op: &BlockOp) -> Access<
     let moves_on = ty.shape.iter().any(|extent| matches!(extent, Extent::Tile(_)));
     let streams = frame.kernel.settings.streaming && moves_on && width * bytes == VECTOR_BYTES;
     Access {
-frame,        memory: if streams { Memory::Streaming } else { Memory::Global },
+        frame,
+        memory: if streams { Memory::Streaming } else { Memory::Global },
         layout,
         dtype: ty.dtype,
         vectors,

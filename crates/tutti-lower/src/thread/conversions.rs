@@ -21,10 +21,13 @@ pub fn convert_layout(code: &mut Builder, frame: &Frame, op: &BlockOp) -> Vec<Re
         let reg = regs[conversion.source(thread, register).1];
         let Some(first_lane) = first_lane else { return reg };
         let lane = code.with(Pure::Or, first_lane, conversion.source(0, register).0.into());
-        *shuffled.entry((reg, lane)).or_insert_with(|| code.shuffle(Effect::ShuffleFrom, reg, Some(lane)))
+        *shuffled
+            .entry((reg, lane))
+            .or_insert_with(|| code.shuffle(Effect::ShuffleFrom, reg, Some(lane)))
     };
     let bits = conversion.selecting_bits();
-    let register = |register| select(code, bits, 0, &mut |code, thread| fetch(code, thread, register));
+    let register =
+        |register| select(code, bits, 0, &mut |code, thread| fetch(code, thread, register));
     (0..to.registers()).map(register).collect()
 }
 

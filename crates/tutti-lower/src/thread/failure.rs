@@ -39,9 +39,8 @@ pub fn spin(
     let (polls, started) = (code.zeroed(Ty::I32), code.zeroed(Ty::I64));
     code.repeat(|code| {
         let awaited = poll(code);
-        let done = awaited[1..]
-            .iter()
-            .fold(awaited[0].0, |done, &(there, _)| code.and(done, there));
+        let done =
+            awaited[1..].iter().fold(awaited[0].0, |done, &(there, _)| code.and(done, there));
         let waiting = code.not(done);
         let again = code.variable(waiting);
         code.when(waiting, |code| {
@@ -52,9 +51,9 @@ pub fn spin(
             let phase = code.with(Pure::And, count, code.target.quick_polls() - 1);
             let due = code.test(phase, Compare::Eq, 0);
             code.when(due, |code| {
-                let peer = awaited[1..].iter().fold(awaited[0].1, |blamed, &(there, peer)| {
-                    code.select(there, blamed, peer)
-                });
+                let peer = awaited[1..]
+                    .iter()
+                    .fold(awaited[0].1, |blamed, &(there, peer)| code.select(there, blamed, peer));
                 let hopeless = check_deadline(code, fault, started, peer);
                 let hopeful = code.not(hopeless);
                 code.set_all(&[failed, again], &[hopeless, hopeful]);
@@ -71,8 +70,7 @@ fn check_deadline(code: &mut Builder, fault: Fault, started: Var, peer: Reg) -> 
     let start = code.select(unset, now, start);
     code.set(started, start);
     let state = code.argument(ArgumentLayout::STATE);
-    let mut deadline =
-        code.load(Memory::Relaxed(Reach::Device), state, state::DEADLINE, Ty::I64);
+    let mut deadline = code.load(Memory::Relaxed(Reach::Device), state, state::DEADLINE, Ty::I64);
     if fault.kind == FaultKind::Grid {
         // The block that waits for a peer must expire first: it knows whom to blame.
         deadline = code.add(deadline, deadline);

@@ -91,7 +91,9 @@ impl<'a> Flags<'a> {
     pub fn lower(&self, code: &mut Builder, frame: &Frame, op: &BlockOp, sync: Sync) {
         match sync.scope {
             Scope::Block => self.with_peers(code, frame, op, sync),
-            Scope::Grid => as_grid(code, op.location.line, |code| self.with_peers(code, frame, op, sync)),
+            Scope::Grid => {
+                as_grid(code, op.location.line, |code| self.with_peers(code, frame, op, sync))
+            }
         }
     }
 
@@ -121,7 +123,8 @@ impl<'a> Flags<'a> {
             let sound = code.not(poisoned);
             let active = code.and(named, sound);
             code.when(active, |code| {
-                let (count, own) = (self.count(code, sync.scope, offset), self.own_entry(code, sync.scope));
+                let (count, own) =
+                    (self.count(code, sync.scope, offset), self.own_entry(code, sync.scope));
                 if offset != channel::TAKEN {
                     let theirs = self.their_entry(code, sync.scope);
                     code.store(Memory::Relaxed(Reach::System), theirs, flags, count);

@@ -33,7 +33,8 @@ pub struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     pub fn new(kernel: &'a BlockKernel, arguments: ArgumentLayout) -> Self {
-        let (enclosing, (registers, current)) = (enclosing_sizes(&kernel.tiles), Default::default());
+        let (enclosing, (registers, current)) =
+            (enclosing_sizes(&kernel.tiles), Default::default());
         Self { kernel, arguments, enclosing, in_parallel_loop: false, registers, current }
     }
 
@@ -64,8 +65,12 @@ impl<'a> Frame<'a> {
 
     pub fn current(&self, code: &mut Builder, extent: Extent) -> Current {
         match extent {
-            Extent::Tile(axis) => self.current[axis].expect("verified IR names an axis only in its loop"),
-            Extent::Fixed(length) => Current { length: code.i32(length), is_whole: code.bool(true) },
+            Extent::Tile(axis) => {
+                self.current[axis].expect("verified IR names an axis only in its loop")
+            }
+            Extent::Fixed(length) => {
+                Current { length: code.i32(length), is_whole: code.bool(true) }
+            }
         }
     }
 

@@ -42,11 +42,11 @@ pub fn as_grid(code: &mut Builder, line: u32, lead: impl Fn(&mut Builder)) {
                 code.store(Memory::Ordered(Reach::Device), state, state::GENERATION, next);
             });
         } else {
-            let (failed, rank) =
-                (code.zeroed(Ty::I1), code.argument(ArgumentLayout::RANK));
+            let (failed, rank) = (code.zeroed(Ty::I1), code.argument(ArgumentLayout::RANK));
             let released = |code: &mut Builder| {
                 vec![(
-                    has_reached(code, 
+                    has_reached(
+                        code,
                         Memory::Ordered(Reach::Device),
                         state,
                         state::GENERATION,
@@ -55,7 +55,9 @@ pub fn as_grid(code: &mut Builder, line: u32, lead: impl Fn(&mut Builder)) {
                     rank,
                 )]
             };
-            code.when(first, |code| spin(code, Fault { kind: FaultKind::Grid, line }, failed, released));
+            code.when(first, |code| {
+                spin(code, Fault { kind: FaultKind::Grid, line }, failed, released)
+            });
             end_together_if(code, failed);
         }
     });

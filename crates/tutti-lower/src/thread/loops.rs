@@ -67,13 +67,18 @@ pub struct Tiles {
 impl Tiles {
     pub fn new(code: &mut Builder, frame: &Frame, op: &BlockOp) -> Self {
         let ranges = op.kind.axes().iter().zip(op.operands.chunks(2));
-        let spans: Vec<Span> = ranges.map(|(&axis, range)| span(code, frame, axis, range)).collect();
+        let spans: Vec<Span> =
+            ranges.map(|(&axis, range)| span(code, frame, axis, range)).collect();
         // The blocks take turns at the tiles of a parallel loop.
-        let (first, stride) =
-            if frame.in_parallel_loop { (code.i32(0), code.i32(1)) } else { (code.block(), code.blocks()) };
+        let (first, stride) = if frame.in_parallel_loop {
+            (code.i32(0), code.i32(1))
+        } else {
+            (code.block(), code.blocks())
+        };
         let (mut first, mut stride) = (code.resize(first, Ty::I64), code.resize(stride, Ty::I64));
         let end = if let [span] = &spans[..] {
-            (first, stride) = (start_of(code, span, first), code.with(Pure::Mul, stride, span.size));
+            (first, stride) =
+                (start_of(code, span, first), code.with(Pure::Mul, stride, span.size));
             span.end
         } else {
             let one = code.i64(1);

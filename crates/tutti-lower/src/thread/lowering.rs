@@ -127,7 +127,9 @@ impl Lowering<'_> {
                 results.push(reduce::reduce_lanes(code, frame, op, (by, dimension as usize)))
             }
             BlockOpKind::Alloc(_) | BlockOpKind::Dealloc(_) => {}
-            &BlockOpKind::SharedStore(id) => shared::store(code, frame, op, &frame.kernel.buffers[id]),
+            &BlockOpKind::SharedStore(id) => {
+                shared::store(code, frame, op, &frame.kernel.buffers[id])
+            }
             &BlockOpKind::SharedLoad(id) => {
                 results.push(shared::load(code, frame, op, &frame.kernel.buffers[id]))
             }
@@ -166,9 +168,9 @@ impl Lowering<'_> {
             }
             OpKind::Owner => scalar(exchange::owner(code, world)),
             OpKind::Iota => tile(values::iota(code, frame, op)),
-            OpKind::Unary(unary) => {
-                tile(elementwise(code, frame, op, |code, [a]| numerics::unary(code, unary, to(), a)))
-            }
+            OpKind::Unary(unary) => tile(elementwise(code, frame, op, |code, [a]| {
+                numerics::unary(code, unary, to(), a)
+            })),
             OpKind::Binary(binary) => tile(elementwise(code, frame, op, |code, [a, b]| {
                 numerics::binary(code, binary, to(), a, b)
             })),
@@ -178,8 +180,12 @@ impl Lowering<'_> {
             OpKind::Select => {
                 tile(elementwise(code, frame, op, |code, [holds, a, b]| code.select(holds, a, b)))
             }
-            OpKind::Convert => tile(numerics::convert(code, frame.regs(op.operands[0]), from(), to())),
-            OpKind::Bitcast => tile(elementwise(code, frame, op, |code, [a]| code.bitcast(a, Ty::of(to())))),
+            OpKind::Convert => {
+                tile(numerics::convert(code, frame.regs(op.operands[0]), from(), to()))
+            }
+            OpKind::Bitcast => {
+                tile(elementwise(code, frame, op, |code, [a]| code.bitcast(a, Ty::of(to()))))
+            }
             OpKind::Broadcast => tile(values::broadcast(frame, op)),
             OpKind::Stack => tile(values::stack(frame, op)),
             OpKind::Load(_) => transfer::loads(code, frame, ops),
@@ -196,7 +202,9 @@ impl Lowering<'_> {
                 self.frame.in_parallel_loop = outside;
                 results
             }
-            OpKind::CheckRank => nothing(failure::check_rank(code, frame.scalar(op.operands[0]), world, line)),
+            OpKind::CheckRank => {
+                nothing(failure::check_rank(code, frame.scalar(op.operands[0]), world, line))
+            }
             OpKind::Assert(_) => nothing(failure::assert(code, frame.scalar(op.operands[0]), line)),
             OpKind::Barrier(sync) | OpKind::Signal(sync) | OpKind::Wait(sync) => {
                 nothing(self.flags.lower(code, frame, op, sync))
@@ -208,7 +216,9 @@ impl Lowering<'_> {
             OpKind::Receive(message, _) if message.route == Route::Shards => {
                 exchange::receive_shards(code, frame, &buffers.of(op, message))
             }
-            OpKind::Receive(message, by) => exchange::receive(code, frame, &buffers.of(op, message), by),
+            OpKind::Receive(message, by) => {
+                exchange::receive(code, frame, &buffers.of(op, message), by)
+            }
             OpKind::ReduceShard(message, by) => {
                 nothing(exchange::reduce_shard(code, frame, &buffers.of(op, message), by))
             }
@@ -220,17 +230,26 @@ impl Lowering<'_> {
 
     fn declare(&self, code: &mut Builder, op: &BlockOp) -> Carried {
         let of = |&result: &Value| {
-            let (count, ty) = (self.frame.layout(result).registers(), Ty::of(self.frame.dtype(result)));
+            let (count, ty) =
+                (self.frame.layout(result).registers(), Ty::of(self.frame.dtype(result)));
             (0..count).map(|_| code.declare(ty)).collect()
         };
         op.results.iter().map(of).collect()
     }
 
     fn hand_on(&self, code: &mut Builder, values: &[Value], carried: &Carried) {
-        values.iter().zip(carried).for_each(|(&value, vars)| code.set_all(vars, self.frame.regs(value)));
+        values
+            .iter()
+            .zip(carried)
+            .for_each(|(&value, vars)| code.set_all(vars, self.frame.regs(value)));
     }
 
-    fn region(&mut self, code: &mut Builder, region: &BlockRegion, carried: &Carried) -> Result<(), LowerError> {
+    fn region(
+        &mut self,
+        code: &mut Builder,
+        region: &BlockRegion,
+        carried: &Carried,
+    ) -> Result<(), LowerError> {
         self.sequence(code, &region.ops).map(|()| self.hand_on(code, &region.yields, carried))
     }
 
@@ -244,7 +263,12 @@ impl Lowering<'_> {
         outcome.map(|()| carried.iter().map(|vars| code.get_all(vars)).collect())
     }
 
-    fn repeat(&mut self, code: &mut Builder, op: &BlockOp, counter: &impl Counter) -> Result<Vec<Vec<Reg>>, LowerError> {
+    fn repeat(
+        &mut self,
+        code: &mut Builder,
+        op: &BlockOp,
+        counter: &impl Counter,
+    ) -> Result<Vec<Vec<Reg>>, LowerError> {
         let ((bounds, indices), body) = (op.loop_header(), &op.regions[0]);
         let (carried, mut outcome) = (self.declare(code, op), Ok(()));
         self.hand_on(code, &op.operands[bounds..], &carried);

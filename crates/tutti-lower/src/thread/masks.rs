@@ -23,8 +23,7 @@ pub fn is_whole(code: &mut Builder, access: &Access) -> Reg {
         let full = access.frame.current(code, extent).is_whole;
         whole = code.and(whole, full);
         for &(start, length) in bounds {
-            let (zero, last_start) =
-                (code.i64(0), code.with(Pure::Sub, length, dim.length.into()));
+            let (zero, last_start) = (code.i64(0), code.with(Pure::Sub, length, dim.length.into()));
             let (above, below) =
                 (code.is(start, Compare::Ge, zero), code.is(start, Compare::Le, last_start));
             let inside = code.and(above, below);
@@ -35,8 +34,10 @@ pub fn is_whole(code: &mut Builder, access: &Access) -> Reg {
 }
 
 fn window(code: &mut Builder, access: &Access, dimension: usize) -> Window {
-    let mut window =
-        Window { low: code.i32(0), high: access.frame.current(code, access.extents[dimension]).length };
+    let mut window = Window {
+        low: code.i32(0),
+        high: access.frame.current(code, access.extents[dimension]).length,
+    };
     let whole = u64::from(access.layout.dims[dimension].length);
     for &(start, length) in &access.bounds[dimension] {
         // Further below zero than this nothing is inside either, and the subtractions could wrap.
@@ -77,8 +78,7 @@ pub fn present(code: &mut Builder, access: &Access, vector: &Vector, step: Reg) 
     for (dimension, (dim, &slot)) in access.layout.dims.iter().zip(&vector.slots).enumerate() {
         let (Window { low, high }, first) =
             (window(code, access, dimension), position(code, dim, slot));
-        let position =
-            if access.dense == Some(dimension) { code.add(first, step) } else { first };
+        let position = if access.dense == Some(dimension) { code.add(first, step) } else { first };
         let (above, below) =
             (code.is(position, Compare::Ge, low), code.is(position, Compare::Lt, high));
         let inside = code.and(above, below);

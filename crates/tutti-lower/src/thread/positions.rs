@@ -11,8 +11,11 @@ pub fn first_position(code: &mut Builder, dim: &Dim) -> Reg {
     let (thread, zero) = (code.thread(), code.i32(0));
     let digits = dim.weighted().map(|(digit, weight)| (digit.thread_bits(), weight));
     digits.filter(|&(bits, _)| bits != 0).fold(zero, |sum, (bits, weight)| {
-        let field =
-            if bits == code.threads - 1 { thread } else { code.with(Pure::And, thread, bits.into()) };
+        let field = if bits == code.threads - 1 {
+            thread
+        } else {
+            code.with(Pure::And, thread, bits.into())
+        };
         let digit = code.with(Pure::Shr(Sign::Unsigned), field, bits.trailing_zeros().into());
         let part = code.with(Pure::Mul, digit, weight.into());
         code.add(sum, part)

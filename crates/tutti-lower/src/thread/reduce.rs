@@ -42,7 +42,12 @@ pub fn reduce_registers(
     })
 }
 
-pub fn pick_registers(code: &mut Builder, frame: &Frame, op: &BlockOp, dimension: usize) -> Vec<Reg> {
+pub fn pick_registers(
+    code: &mut Builder,
+    frame: &Frame,
+    op: &BlockOp,
+    dimension: usize,
+) -> Vec<Reg> {
     let (ty, index) = (Ty::of(frame.dtype(op.results[0])), frame.scalar(op.operands[1]));
     let dim = &frame.layout(op.operands[0]).dims[dimension];
     if dimension == 0 && dim.thread_bits() == 0 && code.known(index).is_none() {
@@ -103,7 +108,8 @@ pub fn reduce_lanes(
     (by, dimension): (Binary, usize),
 ) -> Vec<Reg> {
     let (tile, warp) = (op.operands[0], code.target.warp);
-    let (lanes, mut regs) = (frame.layout(tile).dims[dimension].thread_bits(), frame.regs(tile).to_vec());
+    let (lanes, mut regs) =
+        (frame.layout(tile).dims[dimension].thread_bits(), frame.regs(tile).to_vec());
     for bit in (0..warp.ilog2()).map(|shift| 1 << shift).filter(|bit| lanes & bit != 0) {
         for reg in &mut regs {
             let other = code.shuffle(Effect::Shuffle(bit), *reg, None);

@@ -54,13 +54,16 @@ fn vectors(code: &mut Builder, layout: &Layout, buffer: &Buffer) -> Vec<Vector> 
     let (width, Range { start, end }) = (shared_vector(layout, buffer) as usize, &buffer.window);
     let zero = code.i32(0);
     let first = layout.dims.iter().fold(zero, |above, dim| {
-        let (above, own) = (code.with(Pure::Mul, above, dim.length.into()), first_position(code, dim));
+        let (above, own) =
+            (code.with(Pure::Mul, above, dim.length.into()), first_position(code, dim));
         code.add(above, own)
     });
     let mut vectors = vec![];
     for register in (0..layout.registers()).step_by(width) {
         // The first thread has the least index in each register, and the last one the greatest.
-        let (slots, Some(least)) = (layout.slots(register), layout.element(0, register)) else { continue };
+        let (slots, Some(least)) = (layout.slots(register), layout.element(0, register)) else {
+            continue;
+        };
         let greatest = layout.element(u32::MAX, register).unwrap_or(u32::MAX);
         let period = buffer.layout.swizzle.map_or(1, Swizzle::period);
         let misses = least / period > (end - 1) / period || greatest / period < start / period;

@@ -97,7 +97,8 @@ pub fn loads(code: &mut Builder, frame: &Frame, ops: &[BlockOp]) -> Vec<Vec<Reg>
         Form::Whole | Form::Vectors => {
             for (access, vector, vars) in &loads {
                 let (present, address) = locate(code, form, access, vector);
-                let words = load_or_zeros(code, 
+                let words = load_or_zeros(
+                    code,
                     form.memory(access),
                     present,
                     address,
@@ -140,12 +141,8 @@ fn load_elements(code: &mut Builder, loads: &[(&Access, &Vector, Vec<Var>)]) {
             let loaded: Vec<Vec<Reg>> = loads().map(load).collect();
             for ((access, _, vars), incoming) in loads().zip(loaded) {
                 let words = code.get_all(vars);
-                let words = code.shift_in(
-                    &words,
-                    &incoming,
-                    access.dtype.bytes(),
-                    access.vector_bytes(),
-                );
+                let words =
+                    code.shift_in(&words, &incoming, access.dtype.bytes(), access.vector_bytes());
                 code.set_all(vars, &words);
             }
         });
@@ -154,8 +151,11 @@ fn load_elements(code: &mut Builder, loads: &[(&Access, &Vector, Vec<Var>)]) {
 
 /// How many of `ops` are stores, from the first on, that the same threads make.
 pub fn stores_together(frame: &Frame, ops: &[BlockOp]) -> usize {
-    let spare_bits = |op: &BlockOp| frame.layout(op.moved()).spare_bits(frame.kernel.settings.threads);
-    ops.iter().take_while(|op| op.class() == Class::Store && spare_bits(op) == spare_bits(&ops[0])).count()
+    let spare_bits =
+        |op: &BlockOp| frame.layout(op.moved()).spare_bits(frame.kernel.settings.threads);
+    ops.iter()
+        .take_while(|op| op.class() == Class::Store && spare_bits(op) == spare_bits(&ops[0]))
+        .count()
 }
 
 /// Stores that the same threads make.
@@ -204,18 +204,14 @@ fn store_vectors(code: &mut Builder, form: Form, access: &Access, words: &[Vec<R
 }
 
 fn store_elements(code: &mut Builder, access: &Access, words: &[Vec<Reg>]) {
-    let vars: Vec<Vec<Var>> = words
-        .iter()
-        .map(|words| words.iter().map(|&word| code.variable(word)).collect())
-        .collect();
+    let vars: Vec<Vec<Var>> =
+        words.iter().map(|words| words.iter().map(|&word| code.variable(word)).collect()).collect();
     let bytes = access.dtype.bytes();
     code.times(access.width, |code, step| {
         for (vector, vars) in access.vectors.iter().zip(&vars) {
             let (words, (present, address)) =
                 (code.get_all(vars), element(code, access, vector, step));
-            code.when(present, |code| {
-                code.store_words(Memory::Global, address, &words, bytes)
-            });
+            code.when(present, |code| code.store_words(Memory::Global, address, &words, bytes));
             let zeros = vec![code.i32(0); bytes.div_ceil(4) as usize];
             let words = code.shift_in(&words, &zeros, bytes, access.vector_bytes());
             code.set_all(vars, &words);

@@ -15,7 +15,9 @@ pub fn elementwise<const N: usize>(
     element: impl Fn(&mut Builder, [Reg; N]) -> Reg,
 ) -> Vec<Reg> {
     let operands: [&[Reg]; N] = std::array::from_fn(|operand| frame.regs(op.operands[operand]));
-    (0..operands[0].len()).map(|register| element(code, operands.map(|regs| regs[register]))).collect()
+    (0..operands[0].len())
+        .map(|register| element(code, operands.map(|regs| regs[register])))
+        .collect()
 }
 
 pub fn iota(code: &mut Builder, frame: &Frame, op: &BlockOp) -> Vec<Reg> {

@@ -105,7 +105,7 @@ fn describe_launch(program: &Program, variant: &Variant) -> Result<(), Error> {
         ),
     })?;
     if let Some(rows) = variant.mailboxes {
-        say(format!("    {} bytes of mailboxes a block", rows.block_bytes))?;
+        say(format!("    {} bytes of exchange buffers a block", rows.block_bytes))?;
     }
 
     let (world, scalars, tensors) =

@@ -8,7 +8,6 @@ use crate::block::demands::Demands;
 use crate::block::kernel::{BlockKernel, MAX_HELD, Settings};
 use crate::block::kind::{BlockOp, BlockOpKind};
 use crate::entities::Value;
-use crate::kind::{Dialect, OpKind};
 use crate::layout::{Conversion, Layout, Unit};
 use crate::types::Extent;
 use crate::verify::rule::{Check, VerifyError, each_op, require};

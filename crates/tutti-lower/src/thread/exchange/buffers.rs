@@ -75,13 +75,20 @@ impl Buffer {
 
 impl Buffers {
     pub fn new(kernel: &BlockKernel, arguments: &ArgumentLayout) -> Self {
-        let ends = kernel.tiles.body.walk().filter_map(|op| Some(4 * op.epoch_counter()?.number + 4));
+        let ends =
+            kernel.tiles.body.walk().filter_map(|op| Some(4 * op.epoch_counter()?.number + 4));
         let counter_bytes: u32 = ends.max().unwrap_or(0);
-        let (mut buffers, mut block_bytes) = (BTreeMap::new(), counter_bytes.next_multiple_of(128).into());
+        let (mut buffers, mut block_bytes) =
+            (BTreeMap::new(), counter_bytes.next_multiple_of(128).into());
         for op in kernel.tiles.body.walk() {
             for message in op.messages() {
                 buffers.entry(message.buffer).or_insert_with(|| {
-                    let buffer = Buffer::new(kernel, message, op.message_tiles(kernel.tiles.world), block_bytes);
+                    let buffer = Buffer::new(
+                        kernel,
+                        message,
+                        op.message_tiles(kernel.tiles.world),
+                        block_bytes,
+                    );
                     block_bytes += u64::from(message.slots) * buffer.entries * buffer.entry_bytes;
                     buffer
                 });
@@ -128,7 +135,8 @@ impl Exchange<'_> {
     /// Whether the message lies on this rank. It lies with its receiver if it is pushed, and else
     /// with its sender.
     fn is_held_here(&self) -> bool {
-        wire(self.message.protocol).is_pulled() == matches!(self.op.kind.as_tile(), Some(OpKind::Send(_)))
+        wire(self.message.protocol).is_pulled()
+            == matches!(self.op.kind.as_tile(), Some(OpKind::Send(_)))
     }
 
     pub fn slot(&self, code: &mut Builder, epoch: Reg) -> Reg {
@@ -157,8 +165,10 @@ impl Exchange<'_> {
 
     pub fn cell_address(&self, code: &mut Builder, epoch: Reg, peer: Peer, cell: Cell) -> Reg {
         let Buffer { offset, entries, entry_bytes, .. } = *self.buffer;
-        let known_entry = peer.index.filter(|_| self.is_held_here() && entries > 1).map_or(0, u64::from);
-        let (start, slot_bytes) = (self.first_slot(code, peer, cell), code.i64(entries * entry_bytes));
+        let known_entry =
+            peer.index.filter(|_| self.is_held_here() && entries > 1).map_or(0, u64::from);
+        let (start, slot_bytes) =
+            (self.first_slot(code, peer, cell), code.i64(entries * entry_bytes));
         let slot = self.slot(code, epoch);
         let address = code.advance(start, slot, slot_bytes);
         code.with(Pure::Add, address, offset + known_entry * entry_bytes + cell.offset)

@@ -26,7 +26,8 @@ struct Count {
 impl Epochs {
     pub fn new(code: &mut Builder, kernel: &BlockKernel) -> Self {
         let count = |counter: Counter| {
-            let [count, begun, loaded, poisoned] = [Ty::I32, Ty::I1, Ty::I1, Ty::I32].map(|ty| code.zeroed(ty));
+            let [count, begun, loaded, poisoned] =
+                [Ty::I32, Ty::I1, Ty::I1, Ty::I32].map(|ty| code.zeroed(ty));
             (counter.number, Count { count, begun, loaded, poisoned })
         };
         Self(kernel.tiles.body.walk().filter_map(|op| op.epoch_counter()).map(count).collect())

@@ -43,7 +43,12 @@ fn peers(code: &mut Builder, frame: &Frame, exchange: &Exchange) -> Vec<Peer> {
 }
 
 /// The words of each cell.
-fn cut_into_cells(code: &mut Builder, frame: &Frame, buffer: &Buffer, tiles: &[Value]) -> Vec<Vec<Reg>> {
+fn cut_into_cells(
+    code: &mut Builder,
+    frame: &Frame,
+    buffer: &Buffer,
+    tiles: &[Value],
+) -> Vec<Vec<Reg>> {
     let words: Vec<Vec<Reg>> =
         tiles.iter().map(|&tile| code.pack(frame.regs(tile), frame.dtype(tile))).collect();
     let zero = code.i32(0);
@@ -58,7 +63,8 @@ pub fn send(code: &mut Builder, frame: &Frame, exchange: &Exchange) {
     let (wire, epoch) = (wire(message.protocol), frame.scalar(op.operands[0]));
     let (short_epoch, own) = (code.resize(epoch, Ty::I32), own_rank(code));
     let rows = op.operands[message.header()..].chunks(buffer.tiles.len());
-    let rows: Vec<Vec<Vec<Reg>>> = rows.map(|tiles| cut_into_cells(code, frame, buffer, tiles)).collect();
+    let rows: Vec<Vec<Vec<Reg>>> =
+        rows.map(|tiles| cut_into_cells(code, frame, buffer, tiles)).collect();
     let peers = peers(code, frame, exchange);
     for (number, &cell) in buffer.cells.iter().enumerate() {
         for (index, &peer) in peers.iter().enumerate().take(buffer.entries as usize) {
@@ -76,7 +82,12 @@ pub fn send(code: &mut Builder, frame: &Frame, exchange: &Exchange) {
 }
 
 /// Returns the registers of each result.
-pub fn receive(code: &mut Builder, frame: &Frame, exchange: &Exchange, by: Option<ReduceOp>) -> Vec<Vec<Reg>> {
+pub fn receive(
+    code: &mut Builder,
+    frame: &Frame,
+    exchange: &Exchange,
+    by: Option<ReduceOp>,
+) -> Vec<Vec<Reg>> {
     let &Exchange { op, message, buffer, .. } = exchange;
     let tiles = &op.operands[message.header()..];
     let (own, peers) = (cut_into_cells(code, frame, buffer, tiles), peers(code, frame, exchange));
@@ -86,8 +97,13 @@ pub fn receive(code: &mut Builder, frame: &Frame, exchange: &Exchange, by: Optio
         let received = await_cells(code, frame, exchange, &peers, cells);
         for ((cell, own), others) in cells.iter().zip(own).zip(received) {
             let (dtype, held) = buffer.tiles[cell.tile];
-            let count = (held - results[cell.tile].len()).min(cell.parts * 4 / dtype.bytes() as usize);
-            let ranks = if message.route == Route::One { others } else { in_rank_order(code, own, &others) };
+            let count =
+                (held - results[cell.tile].len()).min(cell.parts * 4 / dtype.bytes() as usize);
+            let ranks = if message.route == Route::One {
+                others
+            } else {
+                in_rank_order(code, own, &others)
+            };
             let mut elements: Vec<Vec<Reg>> =
                 ranks.iter().map(|words| code.unpack(words, dtype, count)).collect();
             if let Some(by) = by {
@@ -141,13 +157,21 @@ fn await_cells(
         poll(code);
     } else {
         let failed = code.zeroed(Ty::I1);
-        spin(code, Fault { kind: FaultKind::Collective, line: exchange.op.location.line }, failed, poll);
+        spin(
+            code,
+            Fault { kind: FaultKind::Collective, line: exchange.op.location.line },
+            failed,
+            poll,
+        );
         let failed = code.get(failed);
         code.when(failed, |code| code.effect(Effect::Exit, &[]));
     }
     if let Some(eraser) = wire.eraser().map(|bits| code.constant(wire.part(), bits)) {
         for Awaited { address, words, .. } in &awaited {
-            code.effect(Effect::Store(memory), &[vec![*address], vec![eraser; words.len()]].concat());
+            code.effect(
+                Effect::Store(memory),
+                &[vec![*address], vec![eraser; words.len()]].concat(),
+            );
         }
     }
     let mut words = awaited.iter().map(|Awaited { words, .. }| code.get_all(words));

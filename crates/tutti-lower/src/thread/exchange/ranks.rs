@@ -85,7 +85,8 @@ pub fn reduce_ranks(
     let world = convert(code, &[world], DType::U32, wide)[0];
     for total in &mut totals {
         if by == ReduceOp::Avg {
-            *total = binary(code, 
+            *total = binary(
+                code,
                 if wide.is_float() { Binary::Div } else { Binary::FloorDiv },
                 wide,
                 *total,

@@ -36,7 +36,12 @@ fn stretches(frame: &Frame, exchange: &Exchange) -> Vec<Stretch> {
         let shard = units.div_ceil(frame.kernel.tiles.world).next_multiple_of(GRAIN);
         Stretch { first: cells[0], units, shard }
     };
-    exchange.buffer.cells.chunk_by(|a, b| (a.tile, a.parts) == (b.tile, b.parts)).map(stretch).collect()
+    exchange
+        .buffer
+        .cells
+        .chunk_by(|a, b| (a.tile, a.parts) == (b.tile, b.parts))
+        .map(stretch)
+        .collect()
 }
 
 /// The address in the current slot, on `rank` or on this one, of the unit that is `later` after `unit`.
@@ -49,7 +54,8 @@ fn unit_address(
 ) -> Reg {
     let Exchange { op, buffer, buffers, .. } = exchange;
     let (slot, row) = (exchange.slot(code, frame.scalar(op.operands[0])), buffers.row_offset(code));
-    let (slot_bytes, unit_bytes) = (code.i64(buffer.entry_bytes), code.i64(stretch.unit_bytes().into()));
+    let (slot_bytes, unit_bytes) =
+        (code.i64(buffer.entry_bytes), code.i64(stretch.unit_bytes().into()));
     let within = code.advance(row, slot, slot_bytes);
     let (within, base) = (code.advance(within, unit, unit_bytes), buffers.base(code, rank));
     let address = code.add(base, within);
@@ -75,7 +81,9 @@ pub fn reduce_shard(code: &mut Builder, frame: &Frame, exchange: &Exchange, by: 
             let in_shard = code.test(thread, Compare::Lt, (shard - later).into());
             let exists = code.test(unit, Compare::Lt, (units - later).into());
             let owns = code.and(in_shard, exists);
-            code.when(owns, |code| reduce_units(code, frame, exchange, by, (stretch, unit, &[later])));
+            code.when(owns, |code| {
+                reduce_units(code, frame, exchange, by, (stretch, unit, &[later]))
+            });
         }
     }
 }
@@ -89,8 +97,10 @@ fn reduce_units(
     (stretch, unit, passes): (Stretch, Reg, &[u32]),
 ) {
     let (dtype, bytes) = (exchange.buffer.tiles[stretch.first.tile].0, stretch.unit_bytes());
-    let (world, onward) =
-        (frame.kernel.tiles.world, exchange.buffers.of(exchange.op, exchange.message.reduced_shards()));
+    let (world, onward) = (
+        frame.kernel.tiles.world,
+        exchange.buffers.of(exchange.op, exchange.message.reduced_shards()),
+    );
     let load = |(later, rank): (u32, u32)| {
         let rank = code.i32(rank);
         let address = unit_address(code, frame, exchange, Some(rank), (stretch, unit, later));
@@ -100,7 +110,8 @@ fn reduce_units(
     let loaded: Vec<Vec<Reg>> = wanted.map(load).collect();
     for (&later, ranks) in passes.iter().zip(loaded.chunks(world as usize)) {
         let count = (bytes / dtype.bytes()) as usize;
-        let terms: Vec<Vec<Reg>> = ranks.iter().map(|words| code.unpack(words, dtype, count)).collect();
+        let terms: Vec<Vec<Reg>> =
+            ranks.iter().map(|words| code.unpack(words, dtype, count)).collect();
         let reduced = reduce_ranks(code, by, dtype, &terms);
         let words = code.pack(&reduced, dtype);
         let address = unit_address(code, frame, &onward, None, (stretch, unit, later));
@@ -120,9 +131,18 @@ pub fn receive_shards(code: &mut Builder, frame: &Frame, exchange: &Exchange) ->
                 let unit = code.with(Pure::Add, thread, later.into());
                 code.with(Pure::Div(Sign::Unsigned), unit, stretch.shard.into())
             };
-            let address = unit_address(code, frame, exchange, Some(owner), (stretch, thread, later));
-            words[stretch.first.tile].extend(code.load_words(Memory::Global, address, stretch.unit_bytes()));
+            let address =
+                unit_address(code, frame, exchange, Some(owner), (stretch, thread, later));
+            words[stretch.first.tile].extend(code.load_words(
+                Memory::Global,
+                address,
+                stretch.unit_bytes(),
+            ));
         }
     }
-    words.iter().zip(tiles).map(|(words, &(dtype, count))| code.unpack(words, dtype, count)).collect()
+    words
+        .iter()
+        .zip(tiles)
+        .map(|(words, &(dtype, count))| code.unpack(words, dtype, count))
+        .collect()
 }
