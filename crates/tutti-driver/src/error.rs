@@ -220,10 +220,12 @@ impl From<tutti_ir::ConfigError> for Error {
 
 impl From<tutti_lower::LowerError> for Error {
     fn from(error: tutti_lower::LowerError) -> Self {
-        Self::new(
-            if matches!(error, tutti_lower::LowerError::Limit(_)) { "limit" } else { "internal" },
-            error,
-        )
+        let kind = match error {
+            tutti_lower::LowerError::Limit(_) => "limit",
+            tutti_lower::LowerError::Input(_) => "input",
+            tutti_lower::LowerError::Malformed { .. } => "internal",
+        };
+        Self::new(kind, error)
     }
 }
 

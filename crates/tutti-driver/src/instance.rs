@@ -3,6 +3,7 @@
 use tutti_abi::Signature;
 use tutti_bundle::{Identity, Settings, Topology};
 use tutti_ir::{Config, EntityRef, Op, Target, Verified};
+use tutti_lower::pipeline::{Context, Ir};
 use tutti_lower::{Lowered, Options};
 use tutti_plan::{Cost, Model, ScratchLimit};
 use tutti_syntax::{Diagnostic, Source};
@@ -156,6 +157,13 @@ impl<'a> Configured<'a> {
 
     pub fn lower(self) -> Result<Lowered, Error> {
         Ok(tutti_lower::lower(self.kernel(), &self.config, self.instance.target, self.options())?)
+    }
+
+    /// The IR as the pass `last` leaves it.
+    pub fn after(self, last: &str) -> Result<Ir, Error> {
+        let context =
+            Context::new(self.kernel(), &self.config, self.instance.target, self.options());
+        Ok(Ir::Sync(self.kernel().clone(), context).run_through(last)?)
     }
 
     /// All that decides the code, by name.

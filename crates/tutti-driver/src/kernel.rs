@@ -42,7 +42,7 @@ fn check_length(file: &str, bytes: usize) -> Result<(), Error> {
     ))
 }
 
-fn read_source(path: &Path) -> Result<String, Error> {
+pub(crate) fn read_source(path: &Path) -> Result<String, Error> {
     let mut bytes = vec![];
     let read =
         File::open(path).and_then(|file| file.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes));

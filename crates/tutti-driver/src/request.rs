@@ -36,14 +36,7 @@ impl Request {
     /// The target, if the request makes sense for any kernel.
     pub(crate) fn validate(&self) -> Result<&'static Target, Error> {
         let world = self.world;
-        let target = Target::named(&self.target).ok_or_else(|| {
-            let names: Vec<&str> = Target::ALL.iter().map(|target| target.name).collect();
-            Error::usage(format!(
-                "there is no target `{}`; the targets are {}",
-                self.target,
-                names.join(", ")
-            ))
-        })?;
+        let target = target_named(&self.target)?;
         if !(1..=MAX_WORLD).contains(&world) {
             return Err(Error::usage(format!("a world has 1 to {MAX_WORLD} ranks, not {world}")));
         }
@@ -54,4 +47,11 @@ impl Request {
         }
         Ok(target)
     }
+}
+
+pub(crate) fn target_named(name: &str) -> Result<&'static Target, Error> {
+    Target::named(name).ok_or_else(|| {
+        let names: Vec<&str> = Target::ALL.iter().map(|target| target.name).collect();
+        Error::usage(format!("there is no target `{name}`; the targets are {}", names.join(", ")))
+    })
 }

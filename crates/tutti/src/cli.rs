@@ -5,6 +5,7 @@ mod check;
 mod compile;
 mod files;
 mod inspect;
+mod opt;
 mod options;
 mod output;
 mod plot;
@@ -46,6 +47,8 @@ enum Command {
     Bench(bench::Bench),
     /// Describe a bundle or a tuning table
     Inspect(inspect::Inspect),
+    /// Run passes of the compiler on a file of IR, and print what they make of it
+    Opt(opt::Opt),
     /// Print a script that completes this command in a shell
     Completions { shell: Shell },
 }
@@ -104,6 +107,7 @@ pub unsafe fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Tune(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Opt(command) => command.execute(),
         Command::Completions { shell } => {
             let mut script = vec![];
             clap_complete::generate(shell, &mut Cli::command(), "tutti", &mut script);

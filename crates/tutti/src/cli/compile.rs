@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, ValueEnum};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args};
 use rayon::prelude::*;
 use tutti_bundle::{Bundle, Settings, Table, Topology};
 use tutti_codegen::Stage;
 use tutti_driver::TableView;
+use tutti_lower::pipeline;
 
 use super::files::keep_apart;
 use super::options::{KernelOptions, read_table, warn_if_untuned, world_parser};
@@ -16,16 +18,30 @@ use crate::{Compiler, Error, VERSION};
 
 const MAX_PROGRAMS: usize = 4096;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy)]
 enum Emit {
-    /// Tile IR, as the interpreter runs it
-    Tile,
-    /// Sync IR, with its fences placed
-    Ir,
-    Mlir,
-    Llvm,
-    /// PTX, or AMD's or the host's assembly
-    Asm,
+    After(&'static str),
+    Code(Stage),
+}
+
+/// The stages that have names of their own.
+const STAGES: [(&str, Emit, &str); 7] = [
+    ("tile", Emit::After("schedule"), "Tile IR, as the interpreter runs it"),
+    ("ir", Emit::After("unfence"), "Sync IR, with its fences placed"),
+    ("block", Emit::After("epochs"), "Block IR, with its layouts, shared memory and barriers"),
+    ("thread", Emit::After("lower-to-threads"), "Thread IR, the program of one thread"),
+    ("mlir", Emit::Code(Stage::Mlir), "MLIR"),
+    ("llvm", Emit::Code(Stage::Llvm), "LLVM IR"),
+    ("asm", Emit::Code(Stage::Assembly), "PTX, or AMD's or the host's assembly"),
+];
+
+fn emit_parser() -> impl TypedValueParser<Value = Emit> {
+    let named = STAGES.map(|(name, emit, help)| (PossibleValue::new(name).help(help), emit));
+    let after = |pass| (PossibleValue::new(format!("after={pass}")), Emit::After(pass));
+    let all: Vec<_> = named.into_iter().chain(pipeline::names().map(after)).collect();
+    PossibleValuesParser::new(all.iter().map(|(value, _)| value.clone())).map(move |text| {
+        all.iter().find(|(value, _)| value.get_name() == text).expect("clap has checked it").1
+    })
 }
 
 #[derive(Args)]
@@ -45,8 +61,8 @@ pub struct Compile {
     /// Write a bundle to this directory
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Print this stage instead
-    #[arg(long, value_enum)]
+    /// Print this stage instead, or the IR after one pass
+    #[arg(long, value_name = "STAGE", value_parser = emit_parser())]
     emit: Option<Emit>,
 }
 
@@ -141,19 +157,14 @@ fn print(compiler: &Compiler, table: &Table, emit: Emit) -> Result<(), Error> {
     }
     for choices in &wanted {
         let configured = builder.instance.configure(choices)?;
-        let lowered = configured.lower()?;
-        builder.checker.check(&[configured])?;
-        let generate = |stage| {
-            let code = tutti_codegen::generate(&lowered.program, stage);
-            code.map(|code| String::from_utf8_lossy(&code).into_owned())
-        };
         let text = match emit {
-            Emit::Tile => configured.meaning()?.to_string(),
-            Emit::Ir => lowered.kernel.to_string(),
-            Emit::Mlir => generate(Stage::Mlir)?,
-            Emit::Llvm => generate(Stage::Llvm)?,
-            Emit::Asm => generate(Stage::Assembly)?,
+            Emit::After(pass) => configured.after(pass)?.to_string(),
+            Emit::Code(stage) => {
+                let code = tutti_codegen::generate(&configured.lower()?.program, stage)?;
+                String::from_utf8_lossy(&code).into_owned()
+            }
         };
+        builder.checker.check(&[configured])?;
         say(text.trim_end())?;
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::harness::{Folder, Output, Suite, compile, files, is_thorough, stem};
 
 pub fn register(suite: &mut Suite) {
-    for kind in ["amdgcn", "errors", "ir", "ptx", "races"] {
+    for kind in ["amdgcn", "errors", "ir", "passes", "ptx", "races"] {
         for path in files(&format!("codegen-tests/{kind}")) {
             suite.test(&format!("codegen::{kind}::{}", stem(&path)), move || check_file(&path));
         }
@@ -78,7 +78,8 @@ fn check_file(path: &Path) {
     assert!(!runs.is_empty(), "the file has no RUN or FAIL line");
     for (code, run) in runs {
         let (arguments, checking) = run.split_once('|').unwrap_or((run, ""));
-        let command = if arguments.trim_start().starts_with("check ") { "" } else { "compile" };
+        let names_command = matches!(arguments.split_whitespace().next(), Some("check" | "opt"));
+        let command = if names_command { "" } else { "compile" };
         let bundled = arguments.contains("--target gfx") && !arguments.contains("--emit");
         let place = if bundled { "-o bundle" } else { "" };
         let mut output =

@@ -1,0 +1,45 @@
+//! Reads IR text at any level, so that single passes can run on it.
+
+use std::path::Path;
+
+use tutti_ir::block::{BlockKernel, verify};
+use tutti_ir::{Choices, Config, Verified, spelling, text};
+use tutti_lower::Options;
+use tutti_lower::pipeline::{Context, Ir};
+use tutti_syntax::Source;
+
+use crate::error::Error;
+use crate::kernel::read_source;
+use crate::request::target_named;
+
+/// Block IR names its own target and choices. For the levels before it, these are `target`, which
+/// is `host` by default, and `choices`.
+pub fn read_ir(
+    path: &Path,
+    target: Option<&str>,
+    choices: &Choices,
+    strict: bool,
+) -> Result<Ir, Error> {
+    let file = path.display().to_string();
+    let source = Source::new(&file, &read_source(path)?);
+    let unreadable = |error| Error::new("syntax", format!("{file}: {error}"));
+    let malformed = |error| Error::new("type", format!("{file}: {error}"));
+    if source.text().lines().any(|line| line.split_whitespace().next() == Some("target")) {
+        if target.is_some() || !choices.is_empty() || strict {
+            return Err(Error::usage(format!(
+                "{file} is block IR, whose `target` line takes the place of --target, --set and --strict"
+            )));
+        }
+        let kernel: BlockKernel = source.text().parse().map_err(unreadable)?;
+        verify(&kernel).map_err(malformed)?;
+        return Ok(Ir::Block(kernel));
+    }
+    let kernel =
+        Verified::new(text::parse(source.text()).map_err(unreadable)?).map_err(malformed)?;
+    let target = target_named(target.unwrap_or("host"))?;
+    let stored =
+        |(name, value): (&String, &String)| (spelling::stored_name(name).into(), value.clone());
+    let config = Config::untuned(&kernel, target, &choices.iter().map(stored).collect())?;
+    let context = Context::new(&kernel, &config, target, Options { strict });
+    Ok(Ir::Sync(kernel, context))
+}
