@@ -70,7 +70,7 @@ impl Counter<'_> {
                     profile.footprint_bytes += share * stored;
                     profile.crossings += 2.0;
                 }
-                OpKind::Send(_) | OpKind::Receive(..) => self.mail(op, share, profile),
+                OpKind::Send(_) | OpKind::Receive(..) => self.message(op, share, profile),
                 OpKind::If => {
                     let then = if self.is_one_rank(op.operands[0]) { 1.0 / world } else { 0.5 };
                     self.region(&op.regions[0], share * then, profile);
@@ -82,13 +82,33 @@ impl Counter<'_> {
                     self.region(&op.regions[0], share, &mut body);
                     profile.loops.push((self.sizes.tiles(op), body));
                 }
-                _ => {
-                    if let Some(sync) = op.sync() {
-                        profile.fences += f64::from(u8::from(sync.release));
-                        profile.crossings +=
-                            f64::from(u8::from(!matches!(op.kind, OpKind::Signal(_))));
-                    }
+                OpKind::Barrier(sync) | OpKind::Signal(sync) | OpKind::Wait(sync) => {
+                    profile.fences += f64::from(u8::from(sync.release));
+                    profile.crossings += f64::from(u8::from(!matches!(op.kind, OpKind::Signal(_))));
                 }
+                // The model counts what moves and what waits, and no arithmetic.
+                OpKind::Const(_)
+                | OpKind::Rank
+                | OpKind::Blocks
+                | OpKind::Owner
+                | OpKind::Length(_)
+                | OpKind::Scalar(_)
+                | OpKind::Iota
+                | OpKind::Unary(_)
+                | OpKind::Binary(_)
+                | OpKind::Compare(_)
+                | OpKind::Select
+                | OpKind::Convert
+                | OpKind::Bitcast
+                | OpKind::Broadcast
+                | OpKind::Reshape
+                | OpKind::Reduce(..)
+                | OpKind::Pick(_)
+                | OpKind::Stack
+                | OpKind::CheckRank
+                | OpKind::Assert(_)
+                | OpKind::LocalBarrier(_)
+                | OpKind::Collective(..) => {}
             }
         }
         profile.batch_bytes = profile.batch_bytes.max(loaded);
@@ -96,24 +116,27 @@ impl Counter<'_> {
         profile.crossings += if pulled { 2.0 } else { 0.0 };
     }
 
-    fn mail(&self, op: &Op, share: f64, profile: &mut Profile) {
-        let (OpKind::Send(mail) | OpKind::Receive(mail, _)) = op.kind else { return };
-        let (wire, world, sends) =
-            (wire(mail.protocol), f64::from(self.kernel.world), matches!(op.kind, OpKind::Send(_)));
-        let rows = if sends && mail.route == Route::Each { world } else { 1.0 };
-        let each =
-            self.bytes(&op.operands[mail.header()..]) / rows * f64::from(wire.part().bits() / 32);
-        let all = each * if mail.route == Route::One { 1.0 } else { world - 1.0 };
+    fn message(&self, op: &Op, share: f64, profile: &mut Profile) {
+        let (OpKind::Send(message) | OpKind::Receive(message, _)) = op.kind else { return };
+        let (wire, world, sends) = (
+            wire(message.protocol),
+            f64::from(self.kernel.world),
+            matches!(op.kind, OpKind::Send(_)),
+        );
+        let rows = if sends && message.route == Route::Each { world } else { 1.0 };
+        let each = self.bytes(&op.operands[message.header()..]) / rows
+            * f64::from(wire.part().bits() / 32);
+        let all = each * if message.route == Route::One { 1.0 } else { world - 1.0 };
         if sends != wire.is_pulled() {
             profile.link_bytes += share * all;
             profile.stored_bytes += if sends { share * all } else { 0.0 };
         } else {
-            let held = if sends && mail.route != Route::Each { each } else { all };
+            let held = if sends && message.route != Route::Each { each } else { all };
             profile.exchange_bytes +=
                 share * held * if wire.eraser().is_some() { 2.0 } else { 1.0 };
             profile.stored_bytes +=
                 if sends || wire.eraser().is_some() { share * held } else { 0.0 };
-            profile.footprint_bytes += share * held * f64::from(mail.slots);
+            profile.footprint_bytes += share * held * f64::from(message.slots);
         }
         if !sends {
             profile.crossings += if wire.is_pulled() { 2.0 } else { 1.0 };

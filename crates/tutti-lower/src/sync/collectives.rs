@@ -1,7 +1,7 @@
-//! Turns each collective into mail, under the configured algorithm and protocol.
+//! Turns each collective into messages, under the configured algorithm and protocol.
 //!
-//! A slot is safe to write again because every step is a handshake: a thread cannot finish one
-//! before each peer that it sends to has finished the step before. `docs/memory-model.md` has the rest.
+//! A slot is safe to write again because every exchange is a handshake: a thread cannot finish one
+//! before each peer that it sends to has finished the one before. `docs/memory-model.md` has the rest.
 
 use std::collections::HashMap;
 
@@ -14,17 +14,17 @@ use tutti_ir::{
 use super::editor::Editor;
 use crate::protocols::wire;
 
-/// The name of the last tensor, if there is mail. It has a row of bytes for each block.
-const MAILBOXES: &str = "mailboxes.";
+/// The name of the last tensor, if there are messages. It has a row of bytes for each block.
+const EXCHANGE: &str = "exchange.";
 
 pub fn run(kernel: &mut Kernel, config: &Config) {
     let (mut body, mut sites) = (std::mem::take(&mut kernel.body), 0);
     body.for_each_region(&mut |region| {
         let mut editor = Editor { kernel, ops: vec![], location: Default::default() };
-        // The collectives of one region are reached equally often, so they count their steps together.
-        let mut steps = HashMap::new();
+        // The collectives of one region are reached equally often, so they count their exchanges together.
+        let mut epochs = HashMap::new();
         for op in std::mem::take(&mut region.ops) {
-            let OpKind::Collective(pattern, fold) = op.kind else {
+            let OpKind::Collective(pattern, by) = op.kind else {
                 editor.ops.push(op);
                 continue;
             };
@@ -34,14 +34,14 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
                 .unwrap_or(Protocol::Ll);
             editor.location = op.location;
             let counter = Counter { number: sites, round: wire(protocol).round() };
-            let step = *steps
+            let epoch = *epochs
                 .entry(counter.round)
                 .or_insert_with(|| editor.index(OpKind::Epoch(counter), &[]));
-            let values = Site { number: sites, protocol, step }.lower(
+            let values = Site { number: sites, protocol, epoch }.lower(
                 &mut editor,
                 &op,
                 pattern,
-                fold,
+                by,
                 config.algorithm,
             );
             editor.define_as(&op.results, &values);
@@ -51,15 +51,15 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     });
     kernel.body = body;
     if sites > 0 {
-        kernel.signature.tensors.push(ExchangeBuffers::tensor(MAILBOXES));
+        kernel.signature.tensors.push(ExchangeBuffers::tensor(EXCHANGE));
     }
 }
 
-/// One collective of the source. It has two mailboxes: for the way to an owner, and the way back.
+/// One collective of the source. It has two exchange buffers: for the way to an owner, and the way back.
 struct Site {
     number: u32,
     protocol: Protocol,
-    step: Value,
+    epoch: Value,
 }
 
 impl Site {
@@ -68,7 +68,7 @@ impl Site {
         editor: &mut Editor,
         op: &Op,
         pattern: Pattern,
-        fold: Option<ReduceOp>,
+        by: Option<ReduceOp>,
         algorithm: Option<Algorithm>,
     ) -> Vec<Value> {
         let ((tiles, root), pulled) =
@@ -79,17 +79,17 @@ impl Site {
             Pattern::AllReduce
                 if two_shot
                     && pulled
-                    && let Some(fold) = fold =>
+                    && let Some(by) = by =>
             {
-                self.relay(editor, tiles, fold)
+                self.by_shards(editor, tiles, by)
             }
             Pattern::AllReduce if two_shot => {
                 let owner = editor.index(OpKind::Owner, &[]);
                 let owns = editor.compare(Compare::Eq, owner, rank);
-                let folded = self.collect_at(editor, (owner, owns), tiles, fold);
-                self.spread_from(editor, (owner, owns), &folded)
+                let reduced = self.collect_at(editor, (owner, owns), tiles, by);
+                self.spread_from(editor, (owner, owns), &reduced)
             }
-            Pattern::AllReduce => self.exchange(editor, Route::All, tiles, tiles, fold),
+            Pattern::AllReduce => self.exchange(editor, Route::All, tiles, tiles, by),
             Pattern::AllGather => {
                 let all = self.exchange(editor, Route::All, tiles, tiles, None);
                 stack(editor, &all)
@@ -101,10 +101,10 @@ impl Site {
                     peers.iter().flat_map(|&peer| rows(editor, tiles, peer)).collect(),
                     rows(editor, tiles, rank),
                 );
-                let taken = self.exchange(editor, Route::Each, &each, &own, fold);
-                if fold.is_some() { taken } else { stack(editor, &taken) }
+                let received = self.exchange(editor, Route::Each, &each, &own, by);
+                if by.is_some() { received } else { stack(editor, &received) }
             }
-            // Without a barrier, mail that went only one way would be no handshake.
+            // Without a barrier, a message that went only one way would be no handshake.
             Pattern::Broadcast if !pulled => {
                 let all = self.exchange(editor, Route::All, tiles, tiles, None);
                 let stacked = stack(editor, &all);
@@ -116,15 +116,15 @@ impl Site {
             }
             Pattern::Reduce => {
                 let is_root = editor.compare(Compare::Eq, root[0], rank);
-                let folded = if pulled {
-                    self.collect_at(editor, (root[0], is_root), tiles, fold)
+                let reduced = if pulled {
+                    self.collect_at(editor, (root[0], is_root), tiles, by)
                 } else {
-                    self.exchange(editor, Route::All, tiles, tiles, fold)
+                    self.exchange(editor, Route::All, tiles, tiles, by)
                 };
                 let types = editor.types(tiles);
                 editor.either(is_root, |editor, is_root| {
                     if is_root {
-                        folded.clone()
+                        reduced.clone()
                     } else {
                         types.iter().map(|ty| editor.filled(ty, 0)).collect()
                     }
@@ -133,7 +133,7 @@ impl Site {
         }
     }
 
-    fn mail(&self, back: bool, route: Route) -> Message {
+    fn message(&self, back: bool, route: Route) -> Message {
         Message {
             buffer: 2 * self.number + u32::from(back),
             protocol: self.protocol,
@@ -142,8 +142,8 @@ impl Site {
         }
     }
 
-    fn send(&self, editor: &mut Editor, mail: Message, peer: Option<Value>, tiles: &[Value]) {
-        editor.effect(OpKind::Send(mail), &[&[self.step], peer.as_slice(), tiles].concat());
+    fn send(&self, editor: &mut Editor, message: Message, peer: Option<Value>, tiles: &[Value]) {
+        editor.effect(OpKind::Send(message), &[&[self.epoch], peer.as_slice(), tiles].concat());
     }
 
     /// What stands between sending and taking.
@@ -156,20 +156,20 @@ impl Site {
         }
     }
 
-    fn take(
+    fn receive(
         &self,
         editor: &mut Editor,
-        mail: Message,
+        message: Message,
         peer: Option<Value>,
         own: &[Value],
-        fold: Option<ReduceOp>,
+        by: Option<ReduceOp>,
     ) -> Vec<Value> {
-        let single = fold.is_some() || matches!(mail.route, Route::One | Route::Shards);
+        let single = by.is_some() || matches!(message.route, Route::One | Route::Shards);
         let copies = if single { 1 } else { editor.kernel.world as usize };
         let types = editor.types(&own.repeat(copies));
         editor.emit(
-            OpKind::Receive(mail, fold),
-            &[&[self.step], peer.as_slice(), own].concat(),
+            OpKind::Receive(message, by),
+            &[&[self.epoch], peer.as_slice(), own].concat(),
             types,
             vec![],
         )
@@ -181,40 +181,40 @@ impl Site {
         route: Route,
         sent: &[Value],
         own: &[Value],
-        fold: Option<ReduceOp>,
+        by: Option<ReduceOp>,
     ) -> Vec<Value> {
-        self.send(editor, self.mail(false, route), None, sent);
+        self.send(editor, self.message(false, route), None, sent);
         self.deliver(editor);
-        self.take(editor, self.mail(false, route), None, own, fold)
+        self.receive(editor, self.message(false, route), None, own, by)
     }
 
-    /// Two-shot through memory. After a barrier any thread may fold any element, so all share that work,
-    /// and no tile stays in registers. Each barrier frees the other mailbox, so one slot is enough.
-    fn relay(&self, editor: &mut Editor, tiles: &[Value], fold: ReduceOp) -> Vec<Value> {
-        let mail = Message { slots: 1, ..self.mail(false, Route::All) };
-        self.send(editor, mail, None, tiles);
+    /// Two-shot through memory. After a barrier any thread may reduce any element, so all share that work,
+    /// and no tile stays in registers. Each barrier frees the other buffer, so one slot is enough.
+    fn by_shards(&self, editor: &mut Editor, tiles: &[Value], by: ReduceOp) -> Vec<Value> {
+        let message = Message { slots: 1, ..self.message(false, Route::All) };
+        self.send(editor, message, None, tiles);
         self.deliver(editor);
-        editor.effect(OpKind::ReduceShard(mail, fold), &[&[self.step], tiles].concat());
+        editor.effect(OpKind::ReduceShard(message, by), &[&[self.epoch], tiles].concat());
         self.deliver(editor);
-        self.take(editor, mail.reduced_shards(), None, tiles, None)
+        self.receive(editor, message.reduced_shards(), None, tiles, None)
     }
 
-    /// The fold of all ranks' tiles on the owner, and their own tiles on the others.
+    /// The reduction of all ranks' tiles on the owner, and their own tiles on the others.
     fn collect_at(
         &self,
         editor: &mut Editor,
         (owner, owns): (Value, Value),
         tiles: &[Value],
-        fold: Option<ReduceOp>,
+        by: Option<ReduceOp>,
     ) -> Vec<Value> {
         editor.either(owns, |editor, owns| {
-            (!owns).then(|| self.send(editor, self.mail(false, Route::One), Some(owner), tiles));
+            (!owns).then(|| self.send(editor, self.message(false, Route::One), Some(owner), tiles));
             vec![]
         });
         self.deliver(editor);
         editor.either(owns, |editor, owns| {
             if owns {
-                self.take(editor, self.mail(false, Route::All), None, tiles, fold)
+                self.receive(editor, self.message(false, Route::All), None, tiles, by)
             } else {
                 tiles.to_vec()
             }
@@ -229,7 +229,7 @@ impl Site {
         tiles: &[Value],
     ) -> Vec<Value> {
         editor.either(owns, |editor, owns| {
-            owns.then(|| self.send(editor, self.mail(true, Route::All), None, tiles));
+            owns.then(|| self.send(editor, self.message(true, Route::All), None, tiles));
             vec![]
         });
         self.deliver(editor);
@@ -237,7 +237,7 @@ impl Site {
             if owns {
                 tiles.to_vec()
             } else {
-                self.take(editor, self.mail(true, Route::One), Some(owner), tiles, None)
+                self.receive(editor, self.message(true, Route::One), Some(owner), tiles, None)
             }
         })
     }

@@ -58,6 +58,11 @@ fn vectors(code: &mut Builder, layout: &Layout, buffer: &Buffer) -> Vec<Vector> 
             (code.with(Pure::Mul, above, dim.length.into()), first_position(code, dim));
         code.add(above, own)
     });
+    // The bits that `first` may have.
+    let index = |thread| {
+        layout.dims.iter().fold(0, |above, dim| above * dim.length + dim.position(thread, 0))
+    };
+    let varying = (0..code.threads).map(index).fold(0, |bits, index| bits | index);
     let mut vectors = vec![];
     for register in (0..layout.registers()).step_by(width) {
         // The first thread has the least index in each register, and the last one the greatest.
@@ -70,8 +75,20 @@ fn vectors(code: &mut Builder, layout: &Layout, buffer: &Buffer) -> Vec<Vector> 
         if misses && buffer.is_row_major() {
             continue;
         }
-        let element = code.with(Pure::Add, first, least.into());
-        let offset = offset(code, buffer, element);
+        let offset = match buffer.layout.swizzle.filter(|_| buffer.is_row_major()) {
+            // A swizzle distributes over numbers that share no bit. Most of the register's part then
+            // becomes the access's immediate offset, and accesses share the rest.
+            Some(swizzle) if least & varying == 0 => {
+                let (own, changed) = (swizzle.apply(least), swizzle.apply(varying) | varying);
+                let base = offset(code, buffer, first);
+                let base = code.with(Pure::Xor, base, (own & changed).into());
+                code.with(Pure::Add, base, (own & !changed).into())
+            }
+            Some(_) | None => {
+                let element = code.with(Pure::Add, first, least.into());
+                offset(code, buffer, element)
+            }
+        };
         let offset = code.with(Pure::Sub, offset, (*start).into());
         let mut present = unpadded(code, layout, &slots);
         if !buffer.holds_whole_tile() {

@@ -11,6 +11,13 @@ pub fn register(suite: &mut Suite) {
             suite.test(&format!("codegen::{kind}::{}", stem(&path)), move || check_file(&path));
         }
     }
+    suite.test("codegen::every_pass_has_a_file", || {
+        let found: Vec<String> =
+            files("codegen-tests/passes").iter().map(|path| stem(path)).collect();
+        for pass in tutti_lower::pipeline::names() {
+            assert!(found.contains(&pass.replace('-', "_")), "`{pass}` has no test");
+        }
+    });
     for kernel in files("dsl-examples").iter().map(|path| stem(path)) {
         suite.test(&format!("codegen::library::{kernel}"), move || {
             // Eight ranks' rows of 7168 can outgrow a block's registers, which `docs/performance.md` notes.

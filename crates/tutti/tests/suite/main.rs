@@ -22,6 +22,7 @@ mod hip;
 mod inputs;
 mod joining;
 mod judging;
+mod layouts;
 mod leaks;
 mod library;
 mod mutation;
@@ -72,6 +73,7 @@ fn main() -> std::process::ExitCode {
         judging::register,
         mutation::register,
         leaks::register,
+        layouts::register,
         library::register,
         examples::register,
         failures::register,

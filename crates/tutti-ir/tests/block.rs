@@ -1,0 +1,153 @@
+//! Block IR's text round-trips, and each of its verifier's rules rejects an example.
+
+use tutti_ir::block::{BlockKernel, Placed, verify};
+
+const KERNEL: &str = "\
+kernel k world 2
+scalar N i64 dimension agreed
+tensor x In f32 [N]
+tensor out Out f32 [N]
+axis t0 size 256
+target sm_90 threads 64 loads 32 pdl
+align t0 4
+in_place x out
+layout $0 [256: thread%64 vec%4]
+layout $1 [64: thread%64]
+layout $2 [2: thread/32%2]
+layout $3 [2: reg%2]
+layout $4 [256: thread/32%2 thread%2 thread/2%16 vec%4]
+buffer b0 f32 [2: offset%2] window 0 2 at 0
+buffer b1 f32 [256: offset%256] swizzle 8 from 32 to 4 window 0 256 at 16
+body {
+  %0: i64 = const 0 ()
+  %1: i64 = scalar N ()
+  tiles t0 (%0, %1) { %2: i64
+    %3: f32[t0] in $0 = load x range0 (%2)
+    %4: f32[64] in $1 = reduce_registers add 0 (%3)
+    %5: f32[2] in $2 = reduce_lanes add 0 (%4)
+    alloc b0 ()
+    alloc b1 ()
+    shared_store b0 (%5)
+    local_barrier block ()
+    %6: f32[2] in $3 = shared_load b0 ()
+    dealloc b1 ()
+    dealloc b0 ()
+    %7: f32[t0] in $4 = convert_layout shuffles (%3)
+    %8: bool = lt (%2, %1)
+    %9: f32[t0] in $4 = if (%8) {
+      %10: f32[t0] in $4 = neg (%7)
+      yield (%10)
+    } {
+      yield (%7)
+    }
+    store out range0 (%9, %2)
+    local_barrier block () @1:1
+  }
+}
+";
+
+const LAST_BARRIER: &str = "local_barrier block () @1:1";
+
+fn broken_rule(edits: &[(&str, &str)]) -> Option<&'static str> {
+    let text = edits.iter().fold(KERNEL.to_string(), |text, (from, to)| {
+        assert!(text.contains(from), "{from}");
+        text.replacen(from, to, 1)
+    });
+    let kernel: BlockKernel = text.parse().unwrap_or_else(|error| panic!("{edits:?}: {error}"));
+    verify(&kernel).and_then(|()| Placed::new(kernel).map(drop)).err().map(|error| error.rule)
+}
+
+#[test]
+fn text_round_trips() {
+    assert_eq!(KERNEL.parse::<BlockKernel>().unwrap().to_string(), KERNEL);
+    assert_eq!(broken_rule(&[]), None);
+}
+
+#[test]
+fn each_rule_rejects_its_example() {
+    let first = "[256: thread%64 vec%4]";
+    let diverging =
+        "%20: i64 = owner ()\n%21: bool = eq (%20, %0)\nif (%21) {\nlocal_barrier block ()\n} {\n}";
+    let examples: &[(&[(&str, &str)], &str)] = &[
+        (&[("threads 64", "threads 48")], "the target cannot have these settings"),
+        (&[("size 256", "")], "an axis has no size"),
+        (&[("align t0 4", "align t0 3")], "an axis is aligned that is pinned, or"),
+        (&[(first, "[128: thread%64 vec%4]")], "a layout has other lengths than its tile"),
+        (&[(first, "[256: thread%128 vec%4]")], "a digit is no field of a thread's number"),
+        (&[(first, "[256: thread%4 thread%64]")], "a layout uses a thread's bit twice"),
+        (&[(first, "[256: offset%256]")], "a tile has the layout of a buffer"),
+        (&[(first, "[256: reg%100000]")], "a thread holds too many elements"),
+        (&[(first, "[256: thread%64]")], "a layout leaves elements out"),
+        (
+            &[
+                ("body {", "layout $5 [1: reg%2]\nbody {"),
+                ("  tiles", "%20: i64[1] in $5 = iota ()\ntiles"),
+            ],
+            "a dimension of length 1 has digits",
+        ),
+        (&[("neg (%7)", "neg (%3)")], "an operand has another layout than its operation needs"),
+        (&[("yield (%7)", "yield (%3)")], "a region yields other layouts than its results have"),
+        (
+            &[("f32[2] in $2", "f32[2] in $3")],
+            "a result has another layout than its operation gives",
+        ),
+        (&[("shuffles", "registers")], "a conversion cannot go the way that it names"),
+        (
+            &[("reduce_lanes add 0 (%4)", "reduce_lanes add 0 (%3)")],
+            "lanes are reduced before registers",
+        ),
+        (&[(LAST_BARRIER, "load_epoch 0 ()")], "no `epoch` has this counter"),
+        (&[("convert_layout shuffles", "reshape")], "block IR has no reshapes and no collectives"),
+        (&[("reduce_registers add", "reduce_registers sub")], "types"),
+        (&[("alloc b0 ()", "alloc b0 (%0)")], "operands"),
+        (
+            &[("shared_store b0 (%5)", "shared_store b0 (%4)")],
+            "a tile has another dtype or size than its buffer",
+        ),
+        (
+            &[("offset%2]", "offset/2%2]")],
+            "a buffer's layout does not give each element its own offset",
+        ),
+        (
+            &[("from 32 to 4", "from 8 to 4")],
+            "a buffer's layout does not give each element its own offset",
+        ),
+        (&[("window 0 2 ", "window 0 3 ")], "a buffer's window is out of range"),
+        (&[("at 16", "at 24")], "a buffer's address is out of range, or not aligned"),
+        (&[("alloc b1 ()", "alloc b0 ()")], "a buffer is allocated twice"),
+        (&[("at 16", "at 0")], "buffers that live at once overlap"),
+        (&[("    alloc b0 ()\n", "")], "a buffer is used outside its lifetime"),
+        (&[("dealloc b0 ()", "")], "a buffer's life does not end in the region where it began"),
+        (
+            &[(LAST_BARRIER, diverging)],
+            "a barrier or shared memory is in a branch that warps take differently",
+        ),
+        (&[("convert_layout shuffles", "convert_layout")], "a conversion is undecided"),
+        (
+            &[
+                ("body {", "layout $5 [1]\nbody {"),
+                ("    alloc b0", "%20: f32[1] in $5 = reduce add 0 (%3)\nalloc b0"),
+            ],
+            "a reduction or a pick is not in stages",
+        ),
+        (&[(" at 16", "")], "a buffer has no address"),
+        (
+            &[("local_barrier block ()", "")],
+            "no barrier stands between a store to shared memory and",
+        ),
+        (&[(LAST_BARRIER, "")], "no barrier stands between a store to shared memory and"),
+    ];
+    let wrong: Vec<_> = examples
+        .iter()
+        .map(|(edits, rule)| (broken_rule(edits), rule))
+        .filter(|(broken, rule)| !broken.is_some_and(|broken| broken.contains(**rule)))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn an_unknown_buffer_is_refused() {
+    let mut kernel: BlockKernel = KERNEL.parse().unwrap();
+    kernel.buffers.clear();
+    assert_eq!(verify(&kernel).unwrap_err().rule, "an operation names an unknown buffer");
+}
