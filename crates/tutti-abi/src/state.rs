@@ -97,7 +97,7 @@ pub mod host {
         Clock,
         /// Ends the calling thread.
         Exit,
-        /// Waits for the wave's threads. Returns the low half of the value of the thread whose number
+        /// Waits for the warp's threads. Returns the low half of the value of the thread whose number
         /// differs from the caller's in the bits of the high half.
         Shuffle,
     }

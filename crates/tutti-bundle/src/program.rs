@@ -56,7 +56,7 @@ pub struct Variant {
     #[serde(skip)]
     pub code: Vec<u8>,
     pub threads: u32,
-    /// The threads of a wave.
+    /// The threads of a warp.
     pub wave: u32,
     pub shared_bytes: u32,
     pub resources: Option<Resources>,
@@ -91,7 +91,7 @@ impl Program {
             .max_by_key(|plan| (plan.device.is_some(), plan.topology.is_some()))
     }
 
-    /// The tensors of a launch of `variant`: the parameters, its scratch, and then its mailboxes.
+    /// The tensors of a launch of `variant`: the parameters, its scratch, and then its exchange buffers.
     pub fn tensors(&self, variant: &Variant) -> Vec<Tensor> {
         let mailboxes = variant.mailboxes.map(|_| ExchangeBuffers::tensor("mailboxes"));
         self.signature.tensors.iter().chain(&variant.scratch).cloned().chain(mailboxes).collect()

@@ -89,9 +89,9 @@ fn describe(program: &Program) -> Result<(), Error> {
 
 /// What another loader needs to know.
 fn describe_launch(program: &Program, variant: &Variant) -> Result<(), Error> {
-    let Variant { threads, wave, shared_bytes, .. } = variant;
+    let Variant { threads, wave: warp, shared_bytes, .. } = variant;
     say(format!(
-        "    `{ENTRY}` in {}, {threads} threads in waves of {wave}",
+        "    `{ENTRY}` in {}, {threads} threads in warps of {warp}",
         variant.file(&program.identity.target)
     ))?;
     say(match variant.resources {

@@ -112,7 +112,7 @@ impl KernelOptions {
 enum Device {
     Auto,
     Cpu,
-    /// The CPU, with the waves of 64 and the choices of AMD's GPUs
+    /// The CPU, with the warps of 64 and the choices of AMD's GPUs
     Cpu64,
     Cuda,
     Hip,

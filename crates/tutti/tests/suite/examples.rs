@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
             check(device, &text)
         });
     }
+    suite.test("manual::architecture::the_listings_are_real", listings);
     for path in files("docs").into_iter().chain([root().join("README.md")]) {
         let page = std::fs::read_to_string(&path).unwrap();
         for text in page.split("```python\n").skip(1).map(example) {
@@ -115,5 +116,40 @@ fn check(device: Device, text: &str) {
         arrays(text, word)
             .map(typed)
             .for_each(|(name, expected)| output[name].assert_like(&expected, name, close));
+    }
+}
+
+/// Each listing of the walk through the levels is what the last `--emit` before it prints.
+fn listings() {
+    let (folder, page) = (Folder::new(), root().join("docs/architecture.md"));
+    let page = std::fs::read_to_string(page).unwrap();
+    let between =
+        |text: &str, start, end| text.split(start).nth(1)?.split(end).next().map(String::from);
+    folder.write("kernel.tutti", between(&page, "```py\n", "```").unwrap());
+    let options = between(&page, "`--target", "`").unwrap();
+    let levels: Vec<&str> = page.split("\n### ").skip(1).collect();
+    assert_eq!(levels.len(), 5);
+    for level in levels {
+        let (prose, rest) = level.split_once("```text\n").unwrap();
+        let stage = prose.rsplit("`--emit ").next().unwrap().split('`').next().unwrap();
+        let output =
+            folder.succeeds(&format!("compile kernel.tutti --target {options} --emit {stage}"));
+        let words = |line: &str| {
+            line.split_whitespace()
+                .filter(|word| !word.starts_with('@'))
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        let lines = |text: &str| text.lines().map(words).collect::<Vec<_>>().join("\n");
+        for part in rest.split("```").next().unwrap().split("...\n") {
+            assert!(
+                lines(&output.stdout).contains(&lines(part)),
+                "{part}\nis not in\n{}",
+                output.stdout
+            );
+        }
+    }
+    for pass in tutti_lower::pipeline::names() {
+        assert!(page.contains(&format!("| `{pass}` |")), "`{pass}` is not described");
     }
 }
