@@ -1,186 +1,171 @@
-//! The front end's state: the kernel so far, the names in scope, and the errors found.
+//! Building tile IR: the kernel so far, its open regions, and value numbering.
+//!
+//! It knows nothing of the source's values, and refuses nothing: its callers check the types.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod origins;
 
-use tutti_abi::DType;
-use tutti_ir::{Kernel, Location, Op, OpKind, Region, Type, Value, Verified};
-use tutti_syntax::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
+use std::collections::{BTreeSet, HashMap};
 
-use crate::limits::Spent;
-use crate::value::Val;
-use crate::{Bindings, Built, Definition, Tunable};
+use tutti_abi::{Access, DType, Scalar, ScalarRole, Size, Tensor};
+use tutti_ir::{
+    Axis, AxisId, EntityRef, Extent, Kernel, Location, Op, OpKind, Region, TensorId, Type, Value,
+};
+use tutti_syntax::{Source, Span};
 
-/// What looking for an operation is worth in [work](Front::spend).
+use self::origins::Origins;
+use crate::budget::Budget;
+use crate::definition::Definition;
+use crate::diagnostics::Diagnostics;
+
+/// What looking for an operation is worth in [work](Budget::spend).
 const LOOKUP_WORK: usize = 24;
 
-/// Ends the current statement. It is empty if the cause has been reported before.
-pub struct Stop(pub Option<Box<Diagnostic>>);
-
-pub type Outcome<T> = Result<T, Stop>;
-pub type Scope<'a> = BTreeMap<&'a str, Val<'a>>;
-
-impl From<Diagnostic> for Stop {
-    fn from(diagnostic: Diagnostic) -> Self {
-        Self(Some(Box::new(diagnostic)))
-    }
-}
+/// The source of each operation's location.
+pub type Spans = HashMap<Location, Span>;
 
 /// A region being filled.
 #[derive(Default)]
 pub struct Draft {
     pub ops: Vec<Op>,
-    /// The pure operations in it, so that equal expressions are one value.
-    known: HashMap<(OpKind, Vec<Value>, Type), Value>,
+    is_tile_loop: bool,
+    /// Its pure operations by kind, operands and type, so that equal expressions are one value.
+    numbered: HashMap<(OpKind, Vec<Value>, Type), Value>,
 }
 
-/// A point to go back to after a trial.
-pub struct Mark<'a> {
-    scope: Scope<'a>,
-    axis_names: usize,
+impl Draft {
+    pub fn of_loop(is_tile_loop: bool) -> Self {
+        Self { is_tile_loop, ..Self::default() }
+    }
+}
+
+/// The length of a tensor's axis, as the source declares it.
+pub struct Length {
+    pub size: Size,
+    /// Whether it is `world` itself, which makes the axis a rank axis.
+    pub over_ranks: bool,
+}
+
+/// How much had been built at some time.
+pub struct Mark {
+    axes: usize,
     tensors: usize,
-    diagnostics: usize,
-    warnings: usize,
     ops: usize,
 }
 
-pub struct Front<'a> {
-    pub definition: Definition<'a>,
-    pub bindings: &'a Bindings,
-    pub specialised: BTreeSet<String>,
-    pub kernel: Kernel,
-    pub tunables: Vec<(Span, Tunable)>,
-    pub diagnostics: Vec<Diagnostic>,
-    pub warnings: Vec<Diagnostic>,
-    /// The indices that have been on their axes, each with the outermost call that led to it.
-    pub sound_indices: HashSet<(Span, Option<Span>)>,
-    pub globals: Scope<'a>,
-    pub scope: Scope<'a>,
-    /// The source being evaluated.
-    pub span: Span,
+pub struct Builder<'a> {
+    /// For the source being evaluated, which each new operation comes from.
+    diagnostics: &'a Diagnostics,
+    budget: &'a Budget<'a>,
+    source: &'a Source,
+    kernel: Kernel,
     /// The loop variable of each axis.
-    pub axis_names: Vec<String>,
-    /// How many tile loops enclose the current statement.
-    pub tile_depth: u32,
-    /// The calls of the helpers being inlined, outermost first.
-    pub calls: Vec<Span>,
-    pub spans: HashMap<Location, Span>,
-    /// The kind and the operands of each pure operation's result.
-    pub origins: HashMap<Value, (OpKind, Vec<Value>)>,
+    axis_names: Vec<&'a str>,
+    /// The body, and then each open region within the one before it.
     drafts: Vec<Draft>,
-    pub spent: Spent,
+    origins: Origins<'a>,
+    spans: Spans,
 }
 
-impl<'a> Front<'a> {
+impl<'a> Builder<'a> {
     pub fn new(
-        definition: Definition<'a>,
+        Definition { source, function, .. }: Definition<'a>,
         world: u32,
-        bindings: &'a Bindings,
-        specialised: BTreeSet<String>,
+        diagnostics: &'a Diagnostics,
+        budget: &'a Budget<'a>,
     ) -> Self {
         Self {
-            definition,
-            bindings,
-            specialised,
-            kernel: Kernel {
-                name: definition.function.name.text.clone(),
-                world,
-                ..Kernel::default()
-            },
-            tunables: vec![],
-            diagnostics: vec![],
-            warnings: vec![],
-            sound_indices: HashSet::new(),
-            globals: Scope::new(),
-            scope: Scope::new(),
-            span: definition.function.name.span,
+            diagnostics,
+            budget,
+            source,
+            kernel: Kernel { name: function.name.text.clone(), world, ..Kernel::default() },
             axis_names: vec![],
-            tile_depth: 0,
-            calls: vec![],
-            spans: HashMap::new(),
-            origins: HashMap::new(),
             drafts: vec![Draft::default()],
-            spent: Spent::default(),
+            origins: Origins::new(budget),
+            spans: Spans::new(),
         }
     }
 
-    pub fn finish(mut self) -> Result<Built, Vec<Diagnostic>> {
-        self.kernel.body.ops = std::mem::take(&mut self.drafts[0].ops);
+    pub fn finish(mut self) -> (Kernel, Spans) {
+        self.kernel.body.ops = self.leave().ops;
         self.kernel.remove_unused();
-
-        self.check_uniformity();
-        if !self.diagnostics.is_empty() {
-            self.diagnostics.sort_by_key(|diagnostic| diagnostic.span);
-            return Err(self.diagnostics);
-        }
-        let tunables = self.tunables.into_iter().map(|(_, tunable)| tunable).collect();
-        let warnings = self.warnings;
-        Verified::new(self.kernel).map(|kernel| Built { kernel, tunables, warnings }).map_err(
-            |error| {
-                let span = self.spans.get(&error.location).copied().unwrap_or_default();
-                vec![Diagnostic::new(
-                    Kind::Unsupported,
-                    span,
-                    error.to_string(),
-                    "this is a fault in Tutti; please report it",
-                )]
-            },
-        )
+        (self.kernel, self.spans)
     }
 
-    /// An error at the source being evaluated.
-    pub fn error(&self, kind: Kind, message: impl Into<String>, help: impl Into<String>) -> Stop {
-        let diagnostic = Diagnostic::new(kind, self.span, message, help);
-        match self.calls.first() {
-            Some(&call) => diagnostic.with_label(call, "in this call").into(),
-            None => diagnostic.into(),
-        }
+    /// The kernel so far, without its body.
+    pub fn kernel(&self) -> &Kernel {
+        &self.kernel
     }
 
-    /// Whether such a mistake would be reported. An unrolled loop meets one many times.
-    pub fn is_news(&self, span: Span, kind: Kind) -> bool {
-        self.diagnostics.len() < MAX_DIAGNOSTICS
-            && !self.diagnostics.iter().any(|old| (old.span, old.kind) == (span, kind))
+    pub fn origins(&self) -> &Origins<'a> {
+        &self.origins
     }
 
-    pub fn report(&mut self, Stop(diagnostic): Stop) {
-        if let Some(new) = diagnostic
-            && self.is_news(new.span, new.kind)
-        {
-            self.diagnostics.push(*new);
-        }
+    pub fn ty(&self, value: Value) -> &Type {
+        self.kernel.ty(value)
     }
 
-    pub fn mark(&self) -> Mark<'a> {
+    pub fn axis_name(&self, axis: AxisId) -> &'a str {
+        self.axis_names[axis.index()]
+    }
+
+    pub fn lengths(&self, tensor: TensorId) -> impl Iterator<Item = Length> {
+        self.kernel.tensor(tensor).shape.iter().enumerate().map(move |(axis, size)| Length {
+            size: size.clone(),
+            over_ranks: self.kernel.over_ranks.contains(&(tensor, axis)),
+        })
+    }
+
+    pub fn new_scalar(&mut self, name: &str, dtype: DType, role: ScalarRole) -> u32 {
+        let scalars = &mut self.kernel.signature.scalars;
+        scalars.push(Scalar { name: name.into(), dtype, role, agreed: false });
+        scalars.len() as u32 - 1
+    }
+
+    pub fn new_tensor(
+        &mut self,
+        name: String,
+        access: Access,
+        dtype: DType,
+        lengths: Vec<Length>,
+    ) -> TensorId {
+        let id = TensorId::new(self.kernel.signature.tensors.len());
+        let rank_axes = (0..lengths.len()).filter(|&axis| lengths[axis].over_ranks);
+        self.kernel.over_ranks.extend(rank_axes.map(|axis| (id, axis)));
+        let shape = lengths.into_iter().map(|length| length.size).collect();
+        self.kernel.signature.tensors.push(Tensor { name, access, dtype, shape });
+        id
+    }
+
+    pub fn new_axis(&mut self, name: &'a str, tile_size: Option<u32>) -> AxisId {
+        self.axis_names.push(name);
+        self.kernel.axes.push(Axis { size: tile_size, pinned: tile_size.is_some() })
+    }
+
+    /// A value that a region will take.
+    pub fn new_parameter(&mut self, ty: Type) -> Value {
+        self.kernel.new_value(ty)
+    }
+
+    pub fn mark(&self) -> Mark {
         Mark {
-            scope: self.copy_scope(),
-            axis_names: self.axis_names.len(),
+            axes: self.axis_names.len(),
             tensors: self.kernel.signature.tensors.len(),
-            diagnostics: self.diagnostics.len(),
-            warnings: self.warnings.len(),
             ops: self.drafts.last().map_or(0, |draft| draft.ops.len()),
         }
     }
 
-    pub fn failed_since(&self, mark: &Mark) -> bool {
-        self.diagnostics.len() > mark.diagnostics
-    }
-
-    pub fn go_back(&mut self, mark: &Mark<'a>) {
-        self.scope = mark.scope.clone();
-        self.axis_names.truncate(mark.axis_names);
-        self.kernel.axes = self.kernel.axes.values().copied().take(mark.axis_names).collect();
+    /// Drops what has been built since `mark`, which was made in the current region.
+    pub fn go_back(&mut self, mark: &Mark) {
+        self.axis_names.truncate(mark.axes);
+        self.kernel.axes = self.kernel.axes.values().copied().take(mark.axes).collect();
         self.kernel.signature.tensors.truncate(mark.tensors);
-        self.warnings.truncate(mark.warnings);
-        if !self.exhausted() {
-            self.diagnostics.truncate(mark.diagnostics);
-        }
-        let draft = self.draft();
+        self.kernel.over_ranks.retain(|(tensor, _)| tensor.index() < mark.tensors);
+        let (budget, draft) = (self.budget, self.draft());
         let dropped: BTreeSet<Value> =
             draft.ops.drain(mark.ops..).flat_map(|op| op.results).collect();
         if !dropped.is_empty() {
-            draft.known.retain(|_, value| !dropped.contains(value));
-            let kept = draft.known.len();
-            self.spend(kept);
+            draft.numbered.retain(|_, value| !dropped.contains(value));
+            budget.spend(draft.numbered.len());
         }
     }
 
@@ -188,22 +173,27 @@ impl<'a> Front<'a> {
         self.drafts.last_mut().expect("the body's draft stays until the end")
     }
 
-    /// Whether the current statement is under a run-time branch or count.
-    pub fn is_conditional(&self) -> bool {
-        self.drafts.len() > 1 + self.tile_depth as usize
+    /// Sends operations to the end of `draft`, until [`Builder::leave`] gives it back.
+    pub fn enter(&mut self, draft: Draft) {
+        self.drafts.push(draft);
     }
 
-    /// Runs `fill` with operations going to the end of `draft`.
-    pub fn within<T>(&mut self, draft: &mut Draft, fill: impl FnOnce(&mut Self) -> T) -> T {
-        self.drafts.push(std::mem::take(draft));
-        let result = fill(self);
-        *draft = self.drafts.pop().unwrap_or_default();
-        result
+    pub fn leave(&mut self) -> Draft {
+        self.drafts.pop().expect("a region is left only after it is entered")
     }
 
     /// Appends the operations of `draft` to the current region.
     pub fn splice(&mut self, draft: Draft) {
         self.draft().ops.extend(draft.ops);
+    }
+
+    pub fn is_in_tile_loop(&self) -> bool {
+        self.drafts.iter().any(|draft| draft.is_tile_loop)
+    }
+
+    /// Whether the current region is under a run-time branch or count.
+    pub fn is_conditional(&self) -> bool {
+        self.drafts[1..].iter().any(|draft| !draft.is_tile_loop)
     }
 
     pub fn emit(
@@ -213,9 +203,10 @@ impl<'a> Front<'a> {
         types: Vec<Type>,
         regions: Vec<Region>,
     ) -> Vec<Value> {
-        let (line, column) = self.definition.source.position(self.span);
+        let span = self.diagnostics.span();
+        let (line, column) = self.source.position(span);
         let location = Location { line, column };
-        self.spans.insert(location, self.span);
+        self.spans.insert(location, span);
         let results: Vec<Value> = types.into_iter().map(|ty| self.kernel.new_value(ty)).collect();
         self.draft().ops.push(Op { kind, operands, results: results.clone(), regions, location });
         results
@@ -225,31 +216,75 @@ impl<'a> Front<'a> {
         self.emit(kind, operands, vec![], vec![]);
     }
 
+    /// The result of a pure operation, which is appended unless an open region has it already.
     pub fn pure(&mut self, kind: OpKind, operands: &[Value], ty: Type) -> Value {
-        self.spend(LOOKUP_WORK + self.drafts.len());
+        self.budget.spend(LOOKUP_WORK + self.drafts.len());
         let key = (kind, operands.to_vec(), ty);
-        if let Some(&value) = self.drafts.iter().find_map(|draft| draft.known.get(&key)) {
+        if let Some(&value) = self.drafts.iter().find_map(|draft| draft.numbered.get(&key)) {
             return value;
         }
-        let value = self.emit(key.0.clone(), key.1.clone(), vec![key.2.clone()], vec![])[0];
-        self.origins.insert(value, (key.0.clone(), key.1.clone()));
-        self.draft().known.insert(key, value);
+        let (kind, operands, ty) = &key;
+        let value = self.emit(kind.clone(), operands.clone(), vec![ty.clone()], vec![])[0];
+        self.origins.record(value, kind.clone(), operands.clone(), ty.dtype);
+        self.draft().numbered.insert(key, value);
         value
     }
 
-    pub fn ty(&self, value: Value) -> Type {
-        self.kernel.ty(value).clone()
+    /// As [`Builder::pure`], for an `i64` scalar.
+    pub fn index(&mut self, kind: OpKind, operands: &[Value]) -> Value {
+        self.pure(kind, operands, Type::scalar(DType::I64))
     }
 
-    pub fn index_constant(&mut self, value: i128) -> Value {
-        self.pure(OpKind::Const(DType::I64.wrap(value)), &[], Type::scalar(DType::I64))
+    pub fn constant(&mut self, bits: u64, dtype: DType) -> Value {
+        self.pure(OpKind::Const(bits), &[], Type::scalar(dtype))
     }
 
-    /// The integer that `value` always is, if it is a constant.
-    pub fn known_integer(&self, value: Value) -> Option<i128> {
-        match self.origins.get(&value)? {
-            (OpKind::Const(bits), _) => Some(self.kernel.ty(value).dtype.integer(*bits)),
-            _ => None,
+    /// Computes `size` in the kernel.
+    pub fn size(&mut self, size: &Size) -> Value {
+        match size {
+            Size::Const(value) => self.constant(DType::I64.wrap((*value).into()), DType::I64),
+            Size::Scalar(index) => {
+                let dtype = self.kernel.signature.scalars[*index as usize].dtype;
+                let value = self.pure(OpKind::Scalar(*index), &[], Type::scalar(dtype));
+                self.convert(value, DType::I64)
+            }
+            Size::Binary(op, a, b) => {
+                let operands = [self.size(a), self.size(b)];
+                self.index(OpKind::Binary((*op).into()), &operands)
+            }
         }
+    }
+
+    /// The position of each element along `extent`.
+    pub fn iota(&mut self, extent: Extent) -> Value {
+        self.pure(OpKind::Iota, &[], Type { dtype: DType::I64, shape: vec![extent] })
+    }
+
+    pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
+        let ty = self.ty(value);
+        if ty.dtype == dtype { value } else { self.pure(OpKind::Convert, &[value], ty.with(dtype)) }
+    }
+
+    pub fn reshape(&mut self, value: Value, shape: &[Extent]) -> Value {
+        self.with_shape(OpKind::Reshape, value, shape)
+    }
+
+    /// `value` under a shape that its own broadcasts to.
+    pub fn broadcast(&mut self, mut value: Value, shape: &[Extent]) -> Value {
+        let own = &self.ty(value).shape;
+        if !own.is_empty() {
+            let mut padded = vec![Extent::Fixed(1); shape.len() - own.len()];
+            padded.extend(own);
+            value = self.reshape(value, &padded);
+        }
+        self.with_shape(OpKind::Broadcast, value, shape)
+    }
+
+    fn with_shape(&mut self, kind: OpKind, value: Value, shape: &[Extent]) -> Value {
+        let ty = self.ty(value);
+        if ty.shape == shape {
+            return value;
+        }
+        self.pure(kind, &[value], Type { dtype: ty.dtype, shape: shape.to_vec() })
     }
 }

@@ -9,7 +9,8 @@ use tutti_abi::Size;
 use tutti_ir::{EntityRef, Kernel, Location, Op, OpKind, Pattern, Region, Value};
 use tutti_syntax::{Diagnostic, Kind};
 
-use crate::builder::Front;
+use crate::builder::Spans;
+use crate::diagnostics::Diagnostics;
 
 /// What a value, or the reaching of a statement, depends on.
 #[derive(Clone, Default, PartialEq)]
@@ -30,7 +31,7 @@ struct Analysis {
     values: Vec<Sources>,
     changed: bool,
     agreed: BTreeSet<usize>,
-    /// Each step that not all ranks take, and the branch or loop that parts them.
+    /// Each barrier or collective that not all ranks reach, and the branch or loop that parts them.
     divergent: BTreeSet<(Location, Location)>,
 }
 
@@ -66,10 +67,6 @@ impl Analysis {
 
     fn region(&mut self, region: &Region, control: &Sources) {
         for op in &region.ops {
-            if !op.regions.is_empty() {
-                self.compound(op, control);
-                continue;
-            }
             let mut sources = self.sources(&op.operands);
             match &op.kind {
                 OpKind::Rank => sources.varies = Some(op.location),
@@ -92,7 +89,39 @@ impl Analysis {
                         ..Sources::default()
                     };
                 }
-                _ => {}
+                // These are as uniform as their operands.
+                OpKind::Load(_)
+                | OpKind::Const(_)
+                | OpKind::Length(_)
+                | OpKind::Iota
+                | OpKind::Unary(_)
+                | OpKind::Binary(_)
+                | OpKind::Compare(_)
+                | OpKind::Select
+                | OpKind::Convert
+                | OpKind::Bitcast
+                | OpKind::Broadcast
+                | OpKind::Reshape
+                | OpKind::Reduce(..)
+                | OpKind::Pick(_)
+                | OpKind::Stack => {}
+                // These have no result, and need not be reached by every rank.
+                OpKind::Store(_)
+                | OpKind::CheckRank
+                | OpKind::Assert(_)
+                | OpKind::Signal(_)
+                | OpKind::Wait(_)
+                | OpKind::LocalBarrier(_) => {}
+                OpKind::If | OpKind::For | OpKind::Tiles(_) => {
+                    self.compound(op, control);
+                    continue;
+                }
+                OpKind::Blocks
+                | OpKind::Owner
+                | OpKind::Epoch(_)
+                | OpKind::Send(_)
+                | OpKind::Receive(..)
+                | OpKind::ReduceShard(..) => unreachable!("only lowering makes these"),
             }
             if op.communicates() {
                 self.agreed.extend(&control.scalars);
@@ -119,32 +148,29 @@ impl Analysis {
     }
 }
 
-impl Front<'_> {
-    /// Reports steps that only some ranks take, and marks the scalars that ranks must agree on.
-    pub fn check_uniformity(&mut self) {
-        let Analysis { mut agreed, divergent, .. } = Analysis::of(&self.kernel);
-        for (step, cause) in divergent {
-            let message = "every rank must take this step alike, but it depends on something that differs between ranks";
-            let help = "move it out of the branch or the loop; `signal` and `wait` can pair up particular ranks";
-            let diagnostic = Diagnostic::new(Kind::Deadlock, self.spans[&step], message, help);
-            self.report(
-                diagnostic
-                    .with_label(
-                        self.spans[&cause],
-                        "this depends on `rank`, or on a rank's own data",
-                    )
-                    .into(),
-            );
-        }
-        let alone = !self.kernel.body.ops.iter().any(Op::communicates);
-        let signature = &mut self.kernel.signature;
-        let symmetric = signature.tensors.iter().filter(|tensor| tensor.access.is_symmetric());
-        agreed.extend(symmetric.flat_map(|tensor| &tensor.shape).flat_map(Size::scalars));
-        for (index, scalar) in signature.scalars.iter_mut().enumerate() {
-            // With no step between ranks, their launches need not match, so any size may choose one.
-            scalar.agreed = agreed.contains(&index)
-                || scalar.specialised().is_some()
-                || (alone && scalar.is_dimension());
-        }
+/// Reports barriers and collectives that only some ranks reach, and marks the scalars that ranks
+/// must agree on.
+pub fn check(kernel: &mut Kernel, spans: &Spans, diagnostics: &Diagnostics) {
+    let Analysis { mut agreed, divergent, .. } = Analysis::of(kernel);
+    for (location, cause) in divergent {
+        let message = "every rank must take part in this barrier or exchange alike, but it depends on something that differs between ranks";
+        let help = "move it out of the branch or the loop; `signal` and `wait` can pair up particular ranks";
+        let diagnostic = Diagnostic::new(Kind::Deadlock, spans[&location], message, help);
+        diagnostics.report(
+            diagnostic
+                .with_label(spans[&cause], "this depends on `rank`, or on a rank's own data")
+                .into(),
+        );
+    }
+    let alone = !kernel.body.ops.iter().any(Op::communicates);
+    let signature = &mut kernel.signature;
+    let symmetric = signature.tensors.iter().filter(|tensor| tensor.access.is_symmetric());
+    agreed.extend(symmetric.flat_map(|tensor| &tensor.shape).flat_map(Size::scalars));
+    for (index, scalar) in signature.scalars.iter_mut().enumerate() {
+        // With no communication between ranks, their launches need not match, so any size may
+        // choose one.
+        scalar.agreed = agreed.contains(&index)
+            || scalar.specialised().is_some()
+            || (alone && scalar.is_dimension());
     }
 }

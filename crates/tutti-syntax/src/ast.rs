@@ -1,6 +1,8 @@
 //! The syntax tree: the part of Python's that the language uses.
 
-use crate::Span;
+use std::collections::HashSet;
+
+use crate::source::Span;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Module {
@@ -48,10 +50,38 @@ impl Stmt {
                 StmtKind::If { then, otherwise, .. } => {
                     pending.extend(then.iter().chain(otherwise).rev())
                 }
-                _ => {}
+                StmtKind::Expr(_)
+                | StmtKind::Assign { .. }
+                | StmtKind::Update { .. }
+                | StmtKind::Assert { .. }
+                | StmtKind::Return(_)
+                | StmtKind::Pass
+                | StmtKind::Error => {}
             }
             Some(statement)
         })
+    }
+
+    /// The names that it assigns at any depth, each once.
+    pub fn assigned_names(&self) -> Vec<&str> {
+        let targets = self.walk().flat_map(|statement| match &statement.kind {
+            StmtKind::Assign { targets, .. } => &targets[..],
+            StmtKind::Update { target, .. } | StmtKind::For { target, .. } => {
+                std::slice::from_ref(target)
+            }
+            StmtKind::Expr(_)
+            | StmtKind::If { .. }
+            | StmtKind::Assert { .. }
+            | StmtKind::Return(_)
+            | StmtKind::Pass
+            | StmtKind::Error => &[],
+        });
+        let mut seen = HashSet::new();
+        targets.flat_map(Expr::bound_names).filter(|name| seen.insert(*name)).collect()
+    }
+
+    pub fn may_return(&self) -> bool {
+        self.walk().any(|statement| matches!(statement.kind, StmtKind::Return(_)))
     }
 }
 
@@ -93,6 +123,21 @@ pub enum StmtKind {
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
+}
+
+impl Expr {
+    /// The names that it binds as the target of an assignment or a loop.
+    pub fn bound_names(&self) -> Vec<&str> {
+        if let ExprKind::Tuple(items) = &self.kind {
+            return items.iter().flat_map(Expr::bound_names).collect();
+        }
+        self.as_name().into_iter().collect()
+    }
+
+    /// Its text, if it is a bare name.
+    pub fn as_name(&self) -> Option<&str> {
+        if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

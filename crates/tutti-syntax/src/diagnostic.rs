@@ -2,7 +2,7 @@
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use crate::{Source, Span};
+use crate::source::{Source, Span};
 
 /// The stable code that a diagnostic shows as `error[kind]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

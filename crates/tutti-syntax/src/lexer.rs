@@ -1,6 +1,7 @@
 //! Text to tokens, with Python's rules for indentation and continued lines.
 
-use crate::{Diagnostic, Kind, MAX_DIAGNOSTICS, Span};
+use crate::diagnostic::{Diagnostic, Kind, MAX_DIAGNOSTICS};
+use crate::source::Span;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {

@@ -1,180 +1,18 @@
 //! Tokens to a tree. A statement that does not parse is reported and skipped, and parsing goes on.
 
+mod cursor;
 mod expressions;
 mod statements;
 #[cfg(test)]
 mod tests;
 
-use crate::ast::{Module, Name};
-use crate::lexer::{Token, lex};
-use crate::{Diagnostic, Kind, MAX_DIAGNOSTICS, Source, Span};
-
-/// How deep blocks and expressions may nest. It bounds the recursion of everything that walks a tree.
-const MAX_DEPTH: u32 = 100;
-
-/// The most functions and constants of a file, and the most parameters of a function.
-const MAX_ITEMS: usize = 1024;
-
-const KEYWORDS: [&str; 35] = [
-    "False", "None", "True", "and", "as", "assert", "async", "await", "break", "class", "continue",
-    "def", "del", "elif", "else", "except", "finally", "for", "from", "global", "if", "import",
-    "in", "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "try", "while",
-    "with", "yield",
-];
+use self::cursor::Parser;
+use crate::ast::Module;
+use crate::diagnostic::Diagnostic;
+use crate::source::Source;
 
 /// Parses a whole file.
 pub fn parse(source: &Source) -> (Module, Vec<Diagnostic>) {
-    let (tokens, diagnostics) = lex(source.text());
-    let mut parser = Parser { text: source.text(), tokens, at: 0, depth: 0, diagnostics };
-    let module = parser.module();
-    parser.diagnostics.sort_by_key(|diagnostic| diagnostic.span);
-    parser.diagnostics.truncate(MAX_DIAGNOSTICS);
-    (module, parser.diagnostics)
-}
-
-/// The mistake has been added to the diagnostics.
-struct Reported;
-
-type Parsed<T> = Result<T, Reported>;
-
-struct Parser<'a> {
-    text: &'a str,
-    /// Ends with [`Token::End`], which is never passed.
-    tokens: Vec<(Token, Span)>,
-    at: usize,
-    depth: u32,
-    diagnostics: Vec<Diagnostic>,
-}
-
-impl<'a> Parser<'a> {
-    fn token(&self) -> &Token {
-        &self.tokens[self.at].0
-    }
-
-    fn span(&self) -> Span {
-        self.tokens[self.at].1
-    }
-
-    /// From the start of `start` to the end of the last token taken.
-    fn since(&self, start: Span) -> Span {
-        start.to(self.tokens[self.at.saturating_sub(1)].1)
-    }
-
-    /// The text of the word or symbol `ahead` tokens on, and "" for any other token.
-    fn peek_at(&self, ahead: usize) -> &'a str {
-        match self.tokens.get(self.at + ahead) {
-            Some((Token::Word | Token::Symbol, span)) => &self.text[span.start..span.end],
-            _ => "",
-        }
-    }
-
-    fn peek(&self) -> &'a str {
-        self.peek_at(0)
-    }
-
-    fn advance(&mut self) {
-        self.at = (self.at + 1).min(self.tokens.len() - 1);
-    }
-
-    fn eat(&mut self, text: &str) -> bool {
-        let found = self.peek() == text;
-        self.at += usize::from(found);
-        found
-    }
-
-    fn eat_token(&mut self, token: Token) -> bool {
-        let found = *self.token() == token;
-        self.at += usize::from(found);
-        found
-    }
-
-    fn expect(&mut self, text: &str) -> Parsed<()> {
-        if self.eat(text) {
-            Ok(())
-        } else {
-            self.expected(&format!("`{text}`"), &format!("add `{text}` here"))
-        }
-    }
-
-    fn fail<T>(
-        &mut self,
-        kind: Kind,
-        span: Span,
-        message: impl Into<String>,
-        help: &str,
-    ) -> Parsed<T> {
-        self.diagnostics.push(Diagnostic::new(kind, span, message, help));
-        Err(Reported)
-    }
-
-    fn expected<T>(&mut self, what: &str, help: &str) -> Parsed<T> {
-        let span = self.span();
-        let found = match self.token() {
-            Token::Error => return Err(Reported),
-            Token::Newline => "the end of the line".into(),
-            Token::Indent => "an indented line".into(),
-            Token::Dedent | Token::End => "the end of the block".into(),
-            Token::Str(_) => "a string".into(),
-            _ => format!("`{}`", &self.text[span.start..span.end]),
-        };
-        self.fail(Kind::Syntax, span, format!("expected {what}, found {found}"), help)
-    }
-
-    fn name(&mut self) -> Parsed<Name> {
-        if *self.token() != Token::Word || KEYWORDS.contains(&self.peek()) {
-            return self
-                .expected("a name", "a name starts with a letter and is not a Python keyword");
-        }
-        let name = Name { text: self.peek().into(), span: self.span() };
-        self.advance();
-        Ok(name)
-    }
-
-    /// Counts one more level of the tree, until the enclosing [`Self::nested`] returns.
-    fn deepen(&mut self) -> Parsed<()> {
-        self.depth += 1;
-        if self.depth <= MAX_DEPTH {
-            return Ok(());
-        }
-        let message = format!("this nests more than {MAX_DEPTH} levels deep");
-        self.fail(
-            Kind::Limit,
-            self.span(),
-            message,
-            "give the inner parts names, on lines of their own",
-        )
-    }
-
-    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
-        let depth = self.depth;
-        let result = self.deepen().and_then(|()| parse(self));
-        self.depth = depth;
-        result
-    }
-
-    fn within_limit(&mut self, count: usize, what: &str, span: Span) -> Parsed<()> {
-        if count <= MAX_ITEMS {
-            return Ok(());
-        }
-        self.fail(Kind::Limit, span, format!("there are over {MAX_ITEMS} {what}"), "split them up")
-    }
-
-    /// Items between commas, with an optional last comma, and then `close`.
-    fn list<T>(
-        &mut self,
-        close: &str,
-        mut item: impl FnMut(&mut Self) -> Parsed<T>,
-    ) -> Parsed<Vec<T>> {
-        let mut items = vec![];
-        while !self.eat(close) {
-            items.push(item(self)?);
-            if !self.eat(",") && self.peek() != close {
-                return self.expected(
-                    &format!("`,` or `{close}`"),
-                    "separate items with commas, and close the bracket",
-                );
-            }
-        }
-        Ok(items)
-    }
+    let mut parser = Parser::new(source.text());
+    (parser.module(), parser.into_diagnostics())
 }

@@ -1,9 +1,10 @@
 //! Expressions, by precedence climbing.
 
-use super::{KEYWORDS, Parsed, Parser};
+use super::cursor::{KEYWORDS, Parsed, Parser};
 use crate::ast::{Argument, BinaryOp, Clause, Expr, ExprKind, UnaryOp};
+use crate::diagnostic::Kind;
 use crate::lexer::Token;
-use crate::{Kind, Span};
+use crate::source::Span;
 
 /// How tightly the prefix operators bind, on the scale of [`BinaryOp::TABLE`].
 const NOT: u8 = 3;
@@ -200,7 +201,7 @@ impl Parser<'_> {
         let start = self.span();
         self.advance();
         let mut items = self.list(close, Self::element)?;
-        let before_close = self.tokens[self.at - 2].1;
+        let before_close = self.span_behind(2);
         let has_comma = &self.text[before_close.start..before_close.end] == ",";
         let kind = match items.as_slice() {
             [only]

@@ -1,8 +1,8 @@
 //! Files, functions and statements.
 
-use super::{Parsed, Parser};
-use crate::Kind;
+use super::cursor::{Parsed, Parser};
 use crate::ast::{BinaryOp, Expr, ExprKind, Function, Module, Name, Parameter, Stmt, StmtKind};
+use crate::diagnostic::Kind;
 use crate::lexer::Token;
 
 /// The remedy for a Python statement that the language lacks.
@@ -148,11 +148,11 @@ impl Parser<'_> {
         if *self.token() != Token::Newline {
             return self.simple_line();
         }
-        if self.tokens[self.at + 1].0 != Token::Indent {
+        if self.next_token() != Some(&Token::Indent) {
             let help = "indent the lines that belong to it, or write `pass`";
             return self.fail(
                 Kind::Syntax,
-                self.tokens[self.at - 1].1,
+                self.span_behind(1),
                 "no indented block follows this `:`",
                 help,
             );

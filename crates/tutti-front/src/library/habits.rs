@@ -3,7 +3,8 @@
 use tutti_syntax::Kind;
 use tutti_syntax::ast::{Expr, ExprKind, Name};
 
-use crate::builder::{Front, Outcome};
+use crate::diagnostics::{Diagnostics, Outcome};
+use crate::scopes::Scopes;
 use crate::value::Val;
 
 const MODULES: [&str; 7] = ["tl", "triton", "hl", "helion", "torch", "dist", "math"];
@@ -30,22 +31,25 @@ fn spelling(name: &str) -> Option<&'static str> {
     })
 }
 
-impl<'a> Front<'a> {
-    /// Refuses `base.name` if `base` can only be another language's module.
-    pub fn refuse_habit(&mut self, base: &'a Expr, name: &Name) -> Outcome<()> {
-        let ExprKind::Name(module) = &base.kind else { return Ok(()) };
-        if !MODULES.contains(&module.as_str()) || self.find(module).is_some() {
-            return Ok(());
-        }
-        let help = match (spelling(&name.text), self.find(&name.text)) {
-            (Some(help), _) => help.into(),
-            (_, Some(Val::DType(dtype))) => format!("write `{dtype}`"),
-            (_, Some(Val::Builtin(_) | Val::Float(_))) => {
-                format!("write `{}`, with no `{module}.`", name.text)
-            }
-            _ => "the language has its own builtins, which need no module".into(),
-        };
-        self.span = base.span.to(name.span);
-        Err(self.error(Kind::Name, format!("there is no `{module}.{}` here", name.text), help))
+/// Refuses `base.name` if `base` can only be another language's module.
+pub fn refuse_habit(
+    diagnostics: &Diagnostics,
+    scopes: &Scopes,
+    base: &Expr,
+    name: &Name,
+) -> Outcome<()> {
+    let ExprKind::Name(module) = &base.kind else { return Ok(()) };
+    if !MODULES.contains(&module.as_str()) || scopes.find(module).is_some() {
+        return Ok(());
     }
+    let help = match (spelling(&name.text), scopes.find(&name.text)) {
+        (Some(help), _) => help.into(),
+        (_, Some(Val::DType(dtype))) => format!("write `{dtype}`"),
+        (_, Some(Val::Builtin(_) | Val::Float(_))) => {
+            format!("write `{}`, with no `{module}.`", name.text)
+        }
+        _ => "the language has its own builtins, which need no module".into(),
+    };
+    diagnostics.move_to(base.span.to(name.span));
+    Err(diagnostics.error(Kind::Name, format!("there is no `{module}.{}` here", name.text), help))
 }

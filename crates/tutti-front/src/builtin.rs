@@ -1,0 +1,98 @@
+//! The names of the functions that every kernel can call.
+
+use tutti_ir::{Binary, Pattern, Unary};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Builtin {
+    Tile,
+    Shard,
+    Range,
+    Len,
+    Tunable,
+    Symm,
+    Zeros,
+    Full,
+    Arange,
+    Unary(Unary),
+    Maximum,
+    Minimum,
+    Clamp,
+    Where,
+    Reduction(Reducer),
+    Collective(Pattern),
+    Barrier,
+    Signal,
+    Wait,
+}
+
+/// A reduction within a tile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reducer {
+    Sum,
+    Max,
+    Min,
+    Mean,
+    Argmax,
+}
+
+impl Builtin {
+    pub const ALL: &[(&str, Builtin)] = &[
+        ("tile", Self::Tile),
+        ("shard", Self::Shard),
+        ("range", Self::Range),
+        ("len", Self::Len),
+        ("tunable", Self::Tunable),
+        ("symm", Self::Symm),
+        ("zeros", Self::Zeros),
+        ("full", Self::Full),
+        ("arange", Self::Arange),
+        ("abs", Self::Unary(Unary::Abs)),
+        ("exp", Self::Unary(Unary::Exp)),
+        ("log", Self::Unary(Unary::Log)),
+        ("sqrt", Self::Unary(Unary::Sqrt)),
+        ("rsqrt", Self::Unary(Unary::Rsqrt)),
+        ("tanh", Self::Unary(Unary::Tanh)),
+        ("sigmoid", Self::Unary(Unary::Sigmoid)),
+        ("round", Self::Unary(Unary::Round)),
+        ("floor", Self::Unary(Unary::Floor)),
+        ("ceil", Self::Unary(Unary::Ceil)),
+        ("maximum", Self::Maximum),
+        ("minimum", Self::Minimum),
+        ("clamp", Self::Clamp),
+        ("where", Self::Where),
+        ("sum", Self::Reduction(Reducer::Sum)),
+        ("max", Self::Reduction(Reducer::Max)),
+        ("min", Self::Reduction(Reducer::Min)),
+        ("mean", Self::Reduction(Reducer::Mean)),
+        ("argmax", Self::Reduction(Reducer::Argmax)),
+        ("all_reduce", Self::Collective(Pattern::AllReduce)),
+        ("all_gather", Self::Collective(Pattern::AllGather)),
+        ("all_to_all", Self::Collective(Pattern::AllToAll)),
+        ("reduce_scatter", Self::Collective(Pattern::ReduceScatter)),
+        ("broadcast", Self::Collective(Pattern::Broadcast)),
+        ("reduce", Self::Collective(Pattern::Reduce)),
+        ("barrier", Self::Barrier),
+        ("signal", Self::Signal),
+        ("wait", Self::Wait),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|entry| entry.1 == self).expect("builtins come from the table").0
+    }
+}
+
+impl Reducer {
+    /// The operation by which it also reduces a tuple or a generator, if it takes those.
+    pub fn combiner(self) -> Option<Binary> {
+        match self {
+            Self::Sum => Some(Binary::Add),
+            Self::Max => Some(Binary::Max),
+            Self::Min => Some(Binary::Min),
+            Self::Mean | Self::Argmax => None,
+        }
+    }
+}

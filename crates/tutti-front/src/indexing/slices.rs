@@ -1,0 +1,77 @@
+//! The length of a slice, which must be known even where its ends are not.
+
+use std::collections::BTreeMap;
+
+use tutti_ir::{Binary, Extent, OpKind, Value};
+use tutti_syntax::Kind;
+
+use crate::budget::Budget;
+use crate::builder::Builder;
+use crate::calculator::Calculator;
+use crate::diagnostics::Outcome;
+use crate::sizes::Sizes;
+use crate::value::Val;
+
+/// Its length, and its first index.
+pub fn slice<'a>(
+    calc: &mut Calculator<'a>,
+    sizes: &mut Sizes,
+    budget: &Budget,
+    start: &Val<'a>,
+    end: &Val<'a>,
+) -> Outcome<(Extent, Value)> {
+    let bounds =
+        [calc.index_scalar(start, "a slice's start")?, calc.index_scalar(end, "a slice's end")?];
+    let mut terms = BTreeMap::new();
+    add_terms(&calc.ir, budget, bounds[0], -1, &mut terms, 0);
+    add_terms(&calc.ir, budget, bounds[1], 1, &mut terms, 0);
+    let mut length = terms.remove(&None).unwrap_or(0);
+    for (value, factor) in terms.into_iter().filter(|(_, factor)| *factor != 0) {
+        let size = value.and_then(|value| calc.size(&Val::Number(value))).ok_or_else(|| {
+            let help = "write it as `start:start + 64`, or loop over the range with `tile`";
+            calc.error(Kind::Shape, "the length of this slice is not known at compile time", help)
+        })?;
+        length = length.wrapping_add(factor.wrapping_mul(sizes.constant(
+            calc,
+            &size.into(),
+            "a slice's length",
+        )?));
+    }
+    Ok((sizes.fixed_extent(length)?, bounds[0]))
+}
+
+/// Adds `factor * value` to a sum of multiples of values, in which `None` stands for 1. Any
+/// operation that is not linear is a term of its own.
+fn add_terms(
+    ir: &Builder,
+    budget: &Budget,
+    value: Value,
+    factor: i128,
+    terms: &mut BTreeMap<Option<Value>, i128>,
+    depth: u32,
+) {
+    budget.spend(2);
+    let origins = ir.origins();
+    let origin = origins.of(value).filter(|_| depth < 12);
+    let mut add = |value, factor| add_terms(ir, budget, value, factor, terms, depth + 1);
+    if let Some((OpKind::Binary(op @ (Binary::Add | Binary::Sub)), &[a, b])) = origin {
+        add(a, factor);
+        add(b, if *op == Binary::Add { factor } else { factor.wrapping_neg() });
+    } else if let Some((OpKind::Binary(Binary::Mul), &[a, b])) = origin
+        && let Some((other, known)) =
+            origins.integer(b).map(|b| (a, b)).or(origins.integer(a).map(|a| (b, a)))
+    {
+        add(other, factor.wrapping_mul(known));
+    } else if let Some((OpKind::Convert, &[a])) = origin
+        && ir.ty(a).dtype.is_integer()
+    {
+        // Offsets computed in a narrower integer type are taken not to wrap.
+        add(a, factor);
+    } else {
+        let (key, amount) = origins
+            .integer(value)
+            .map_or((Some(value), factor), |known| (None, factor.wrapping_mul(known)));
+        let term = terms.entry(key).or_default();
+        *term = term.wrapping_add(amount);
+    }
+}

@@ -1,0 +1,88 @@
+//! Subscripts of tiles: new axes, and one position of an axis.
+
+use tutti_ir::{Extent, OpKind, Value};
+use tutti_syntax::Kind;
+use tutti_syntax::ast::{Expr, ExprKind};
+
+use crate::builder::Builder;
+use crate::calculator::Calculator;
+use crate::describe::show_shape;
+use crate::diagnostics::Outcome;
+use crate::value::Val;
+
+/// A subscript of a tile, which takes its items from left to right.
+pub struct TileSubscript {
+    value: Value,
+    whole: Vec<Extent>,
+    /// How many dimensions of `whole` have had their item.
+    taken: usize,
+    /// The result's shape so far.
+    shape: Vec<Extent>,
+}
+
+impl TileSubscript {
+    pub fn new(calc: &mut Calculator, base: &Val) -> Outcome<Self> {
+        let value = calc.typed(base)?;
+        Ok(Self { value, whole: calc.ir.ty(value).shape.clone(), taken: 0, shape: vec![] })
+    }
+
+    /// Takes the next item. If that is a position, which the caller must evaluate and
+    /// [pick](Self::pick), it gives the length of its axis.
+    pub fn take(&mut self, calc: &Calculator, item: &Expr) -> Outcome<Option<u32>> {
+        if item.kind == ExprKind::None {
+            self.shape.push(Extent::Fixed(1));
+            return Ok(None);
+        }
+        let Some(&extent) = self.whole.get(self.taken) else {
+            let message = format!(
+                "too many indices for a tile of shape {}",
+                show_shape(&calc.ir, &self.whole)
+            );
+            return Err(calc.error(
+                Kind::Shape,
+                message,
+                "write `:` for each axis, and `None` for each new one",
+            ));
+        };
+        self.taken += 1;
+        match (&item.kind, extent) {
+            (ExprKind::Slice(None, None), _) => {
+                self.shape.push(extent);
+                Ok(None)
+            }
+            (ExprKind::Slice(..), _) | (_, Extent::Tile(_)) => Err(calc.error(
+                Kind::Unsupported,
+                "a tile takes `:`, `None`, or one position on an axis of known length",
+                "index the tensor instead, or reshape the tile and pick a part",
+            )),
+            (_, Extent::Fixed(length)) => Ok(Some(length)),
+        }
+    }
+
+    /// Keeps only position `val` of the axis last taken.
+    pub fn pick(&mut self, calc: &mut Calculator, length: u32, val: &Val) -> Outcome<()> {
+        let (value, dimension) = (self.value, self.taken - 1);
+        let index = calc.index_scalar(val, "a position in a tile")?;
+        if let Some(known) = calc
+            .ir
+            .origins()
+            .integer(index)
+            .filter(|known| !(0..length.into()).contains(known) && !calc.ir.is_conditional())
+        {
+            return Err(calc.error(
+                Kind::Shape,
+                format!("an axis of length {length} has no position {known}"),
+                "positions count from 0, and do not wrap",
+            ));
+        }
+        let mut ty = calc.ir.ty(value).clone();
+        ty.shape[dimension] = Extent::Fixed(1);
+        self.value = calc.ir.pure(OpKind::Pick(dimension as u32), &[value, index], ty);
+        Ok(())
+    }
+
+    pub fn finish<'a>(mut self, ir: &mut Builder) -> Val<'a> {
+        self.shape.extend(&self.whole[self.taken..]);
+        Val::Tile(ir.reshape(self.value, &self.shape))
+    }
+}

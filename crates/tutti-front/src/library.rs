@@ -1,0 +1,10 @@
+//! What the language's functions, methods and `assert` mean, once their arguments are evaluated.
+
+pub mod arguments;
+pub mod assertions;
+pub mod collectives;
+pub mod functions;
+pub mod habits;
+pub mod members;
+pub mod reductions;
+pub mod running;

@@ -1,0 +1,146 @@
+//! The attributes and the methods of tensors, tiles and shards.
+
+use tutti_abi::DType;
+use tutti_ir::{Extent, OpKind, Type, Value};
+use tutti_syntax::Kind;
+use tutti_syntax::ast::Name;
+
+use crate::builder::Length;
+use crate::calculator::Calculator;
+use crate::describe::{describe, show_shape};
+use crate::diagnostics::{Outcome, Stop};
+use crate::library::arguments::Arguments;
+use crate::sizes::Sizes;
+use crate::value::Val;
+
+pub fn attribute<'a>(calc: &mut Calculator<'a>, base: &Val<'a>, name: &Name) -> Outcome<Val<'a>> {
+    calc.diagnostics.move_to(name.span);
+    Ok(match (base, name.text.as_str()) {
+        (Val::Indices { begin, .. }, "begin") => Val::Number(*begin),
+        (Val::Indices { .. }, "index") => Val::Tile(calc.materialise(base, DType::I64)?),
+        (Val::Shard(parts), "begin") => parts[0].clone(),
+        (Val::Shard(parts), "size") => parts[1].clone(),
+        (Val::Tensor(id, _), "dtype") => Val::DType(calc.ir.kernel().tensor(*id).dtype),
+        (Val::Tensor(id, _), "shape") => {
+            let world = calc.ir.kernel().world;
+            let val = |length: Length| {
+                if length.over_ranks { Val::world(world) } else { length.size.into() }
+            };
+            Val::Tuple(calc.ir.lengths(*id).map(val).collect())
+        }
+        (Val::Tile(value), "dtype") => Val::DType(calc.ir.ty(*value).dtype),
+        (Val::Tile(value), "shape") => {
+            let zero = calc.ir.constant(0, DType::I64);
+            let length = |extent: &Extent| match *extent {
+                Extent::Tile(axis) => Val::Indices { axis, begin: zero },
+                Extent::Fixed(length) => Val::int(length),
+            };
+            Val::Tuple(calc.ir.ty(*value).shape.iter().map(length).collect())
+        }
+        _ => return Err(no_attribute(calc, base, name)),
+    })
+}
+
+pub fn method<'a>(
+    calc: &mut Calculator<'a>,
+    sizes: &mut Sizes,
+    base: &Val<'a>,
+    name: &Name,
+    arguments: &mut Arguments<'a>,
+) -> Outcome<Val<'a>> {
+    match (base, name.text.as_str()) {
+        (&Val::Tensor(tensor, _), "on") => {
+            if !calc.ir.kernel().tensor(tensor).access.is_symmetric() {
+                let (name, access) = (
+                    calc.ir.kernel().tensor(tensor).source_name(),
+                    calc.ir.kernel().tensor(tensor).access,
+                );
+                let message = format!("`{name}` is `{access}`, so other ranks cannot reach it");
+                return Err(calc.error(
+                    Kind::Type,
+                    message,
+                    "declare it `Symm`, or copy it to `symm(...)` scratch",
+                ));
+            }
+            let rank = arguments.required("rank")?;
+            Ok(Val::Tensor(tensor, Some(calc.peer(&rank)?)))
+        }
+        (_, "to") => {
+            let dtype = calc.dtype(&arguments.required("dtype")?)?;
+            calc.materialise(base, dtype).map(Val::Tile)
+        }
+        (_, "bitcast") => {
+            let dtype = calc.dtype(&arguments.required("dtype")?)?;
+            let value = calc.typed(base)?;
+            let ty = calc.ir.ty(value).clone();
+            if ty.dtype.bytes() != dtype.bytes() || [ty.dtype, dtype].contains(&DType::Bool) {
+                let message = format!("{} cannot be reinterpreted as {dtype}", ty.dtype);
+                return Err(calc.error(
+                    Kind::Type,
+                    message,
+                    "`bitcast` needs numbers of one width; `.to` converts",
+                ));
+            }
+            Ok(Val::Tile(calc.ir.pure(OpKind::Bitcast, &[value], ty.with(dtype))))
+        }
+        (_, "reshape") => {
+            let value = calc.typed(base)?;
+            reshape_to(calc, sizes, value, arguments.spread()).map(Val::Tile)
+        }
+        _ => {
+            calc.diagnostics.move_to(name.span);
+            Err(no_attribute(calc, base, name))
+        }
+    }
+}
+
+fn reshape_to(
+    calc: &mut Calculator,
+    sizes: &mut Sizes,
+    value: Value,
+    mut lengths: Vec<Val>,
+) -> Outcome<Value> {
+    let fixed = |shape: &[Extent]| {
+        shape.iter().fold(1u64, |product, extent| {
+            if let Extent::Fixed(length) = extent {
+                product.saturating_mul((*length).into())
+            } else {
+                product
+            }
+        })
+    };
+    let ty = calc.ir.ty(value).clone();
+    let inferred = lengths
+        .iter()
+        .position(|length| *length == Val::int(-1))
+        .inspect(|&index| lengths[index] = Val::int(1));
+    let mut shape = sizes.shape(calc, &lengths)?;
+    if let Some(index) = inferred {
+        shape[index] = sizes.fixed_extent((fixed(&ty.shape) / fixed(&shape)).max(1).into())?;
+    }
+    if ty.segments() != (Type { dtype: ty.dtype, shape: shape.clone() }).segments() {
+        let message = format!(
+            "a tile of shape {} cannot become {}",
+            show_shape(&calc.ir, &ty.shape),
+            show_shape(&calc.ir, &shape)
+        );
+        return Err(calc.error(
+            Kind::Shape,
+            message,
+            "keep each tile axis, and split or merge only neighbouring axes of known length",
+        ));
+    }
+    Ok(calc.ir.reshape(value, &shape))
+}
+
+fn no_attribute(calc: &Calculator, base: &Val, name: &Name) -> Stop {
+    let help = match base {
+        Val::Indices { .. } => "a tile of indices has `.begin` and `.index`",
+        Val::Shard(_) => "a shard has `.begin` and `.size`",
+        Val::Tensor(..) => "a tensor has `.on(r)`, `.dtype` and `.shape`; index it to get a tile",
+        _ => {
+            "a tile has `.to(dtype)`, `.bitcast(dtype)`, `.reshape(shape)`, `.dtype` and `.shape`; the rest are functions"
+        }
+    };
+    calc.error(Kind::Name, format!("{} has no `{}`", describe(&calc.ir, base), name.text), help)
+}

@@ -1,0 +1,165 @@
+//! Reductions within a tile.
+
+use std::collections::BTreeSet;
+
+use tutti_abi::DType;
+use tutti_ir::{Binary, Extent, OpKind, Type, Value};
+use tutti_syntax::Kind;
+use tutti_syntax::ast::BinaryOp;
+
+use crate::budget::Budget;
+use crate::builtin::Reducer;
+use crate::calculator::Calculator;
+use crate::describe::show_shape;
+use crate::diagnostics::Outcome;
+use crate::library::arguments::Arguments;
+use crate::library::running::Running;
+use crate::value::Val;
+
+pub fn reduction<'a>(
+    calc: &mut Calculator<'a>,
+    budget: &Budget,
+    reducer: Reducer,
+    arguments: &mut Arguments<'a>,
+) -> Outcome<Val<'a>> {
+    let val = arguments.required("v")?;
+    let is_tile = calc.class(&val).is_ok_and(|class| !class.ty.is_scalar());
+    match (reducer.combiner(), &val) {
+        (Some(op), Val::Tuple(items)) => return Running::over(calc, budget, op, items),
+        // Python's `max(a, b)`.
+        (Some(op @ (Binary::Max | Binary::Min)), _) if !is_tile => {
+            return Running::over(calc, budget, op, &[vec![val], arguments.rest()].concat());
+        }
+        _ => {}
+    }
+    let value = calc.typed(&val)?;
+    let ty = calc.ir.ty(value).clone();
+    let axes = axes(calc, arguments.optional("axis"), &ty)?;
+    let keep = arguments.optional("keepdim").unwrap_or(Val::Bool(false));
+    let keep = keep.truth().ok_or_else(|| {
+        calc.expected(
+            "`True` or `False` for `keepdim`",
+            &keep,
+            "it decides a shape, so it must be a constant",
+        )
+    })?;
+    let reduced = match reducer {
+        Reducer::Argmax => argmax(calc, value, &axes)?,
+        Reducer::Max => extremum(calc, Binary::Max, value, &axes),
+        Reducer::Min => extremum(calc, Binary::Min, value, &axes),
+        Reducer::Sum | Reducer::Mean => total(calc, value, &axes, reducer == Reducer::Mean)?,
+    };
+    let shape = calc
+        .ir
+        .ty(reduced)
+        .shape
+        .clone()
+        .into_iter()
+        .enumerate()
+        .filter(|(axis, _)| keep || !axes.contains(axis));
+    Ok(Val::Tile(calc.ir.reshape(reduced, &shape.map(|(_, extent)| extent).collect::<Vec<_>>())))
+}
+
+/// The axes that an `axis` argument names, last first.
+fn axes(calc: &Calculator, axis: Option<Val>, ty: &Type) -> Outcome<Vec<usize>> {
+    let count = ty.shape.len() as i128;
+    let given = match axis {
+        None | Some(Val::None) => (0..count).map(Val::int).collect(),
+        Some(Val::Tuple(items)) => items,
+        Some(axis) => vec![axis],
+    };
+    let position = |val: &Val| match *val {
+        Val::Int(axis, ..) if (-count..count).contains(&axis) => {
+            Ok(axis.rem_euclid(count) as usize)
+        }
+        Val::Int(axis, ..) => {
+            let message =
+                format!("a tile of shape {} has no axis {axis}", show_shape(&calc.ir, &ty.shape));
+            Err(calc.error(Kind::Shape, message, "axes count from 0, or back from -1; to compare two values, use `maximum` or `minimum`"))
+        }
+        _ => Err(calc.expected(
+            "an axis",
+            val,
+            "give a constant; to compare two values, use `maximum` or `minimum`",
+        )),
+    };
+    let axes = given.iter().map(position).collect::<Outcome<BTreeSet<_>>>()?;
+    Ok(axes.into_iter().rev().collect())
+}
+
+fn reduce(calc: &mut Calculator, op: Binary, value: Value, axes: &[usize]) -> Value {
+    axes.iter().fold(value, |value, &axis| {
+        let mut ty = calc.ir.ty(value).clone();
+        match std::mem::replace(&mut ty.shape[axis], Extent::Fixed(1)) {
+            Extent::Fixed(1) => value,
+            _ => calc.ir.pure(OpKind::Reduce(op, axis as u32), &[value], ty),
+        }
+    })
+}
+
+pub fn extremum(calc: &mut Calculator, op: Binary, value: Value, axes: &[usize]) -> Value {
+    let dtype = calc.ir.ty(value).dtype;
+    let wide =
+        calc.ir.convert(value, if dtype == DType::Bool { DType::U8 } else { dtype.computed() });
+    let reduced = reduce(calc, op, wide, axes);
+    calc.ir.convert(reduced, dtype)
+}
+
+fn total(calc: &mut Calculator, value: Value, axes: &[usize], mean: bool) -> Outcome<Value> {
+    let ty = calc.ir.ty(value).clone();
+    let wide = calc.ir.convert(
+        value,
+        if ty.dtype.is_float() || ty.dtype == DType::U64 {
+            ty.dtype.computed()
+        } else {
+            DType::I64
+        },
+    );
+    let sum = reduce(calc, Binary::Add, wide, axes);
+    if !mean {
+        return Ok(sum);
+    }
+    let count = axes.iter().try_fold(Val::int(1), |count, &axis| {
+        let length = length(calc, ty.shape[axis]);
+        calc.binary(BinaryOp::Mul, &count, &length)
+    })?;
+    let mean = calc.binary(BinaryOp::Div, &Val::Tile(sum), &count)?;
+    calc.typed(&mean)
+}
+
+/// How many elements of the current tile exist along `extent`.
+fn length<'a>(calc: &mut Calculator<'a>, extent: Extent) -> Val<'a> {
+    match extent {
+        Extent::Fixed(length) => Val::int(length),
+        Extent::Tile(axis) => {
+            Val::Number(calc.ir.pure(OpKind::Length(axis), &[], Type::scalar(DType::I64)))
+        }
+    }
+}
+
+/// The least row-major position, over `axes`, that holds the maximum or a NaN.
+fn argmax(calc: &mut Calculator, value: Value, axes: &[usize]) -> Outcome<Value> {
+    let (shape, val) = (calc.ir.ty(value).shape.clone(), Val::Tile(value));
+    let mut position = Val::int(0);
+    for &axis in axes.iter().rev() {
+        let along = calc.ir.iota(shape[axis]);
+        let aligned: Vec<Extent> = (0..shape.len())
+            .map(|other| if other == axis { shape[axis] } else { Extent::Fixed(1) })
+            .collect();
+        let (along, length) =
+            (Val::Tile(calc.ir.reshape(along, &aligned)), length(calc, shape[axis]));
+        let skipped = calc.binary(BinaryOp::Mul, &position, &length)?;
+        position = calc.binary(BinaryOp::Add, &skipped, &along)?;
+    }
+    let greatest = Val::Tile(extremum(calc, Binary::Max, value, axes));
+    let (equal, is_nan) =
+        (calc.binary(BinaryOp::Eq, &val, &greatest)?, calc.binary(BinaryOp::Ne, &val, &val)?);
+    let (wins, position) = (
+        calc.binary(BinaryOp::BitOr, &equal, &is_nan)?,
+        Val::Tile(calc.materialise(&position, DType::I32)?),
+    );
+    let candidates = calc.select(&wins, &position, &Val::int(i32::MAX))?;
+    let candidates = calc.typed(&candidates)?;
+    let first = reduce(calc, Binary::Min, candidates, axes);
+    Ok(calc.ir.convert(first, DType::I64))
+}

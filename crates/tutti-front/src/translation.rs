@@ -1,0 +1,100 @@
+//! Running the front end over a kernel, again and again until no more dimensions are specialised.
+
+use tutti_abi::Signature;
+use tutti_ir::{Kernel, Verified};
+use tutti_syntax::{Diagnostic, Kind};
+
+use crate::budget::Budget;
+use crate::builder::{Builder, Spans};
+use crate::calculator::Calculator;
+use crate::definition::{Bindings, Definition};
+use crate::diagnostics::Diagnostics;
+use crate::evaluator::Evaluator;
+use crate::indexing::lint::IndexLint;
+use crate::parameters::Parameters;
+use crate::scopes::Scopes;
+use crate::sizes::{Sizes, Specialised};
+use crate::tunables::{Tunable, Tunables};
+use crate::uniformity;
+
+pub struct Built {
+    pub kernel: Verified,
+    /// The tunables that were met under these bindings.
+    pub tunables: Vec<Tunable>,
+    /// What is valid, and most likely not what was meant.
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Definition<'_> {
+    /// The parameters alone, with no dimension specialised.
+    pub fn signature(self, world: u32, bindings: &Bindings) -> Result<Signature, Vec<Diagnostic>> {
+        let diagnostics = Diagnostics::default();
+        let budget = Budget::new(&diagnostics);
+        let evaluator = begin(self, world, bindings, Specialised::new(), &diagnostics, &budget);
+        let signature = evaluator.calc.ir.kernel().signature.clone();
+        diagnostics.finish().map(|_warnings| signature)
+    }
+
+    pub fn build(self, world: u32, bindings: &Bindings) -> Result<Built, Vec<Diagnostic>> {
+        let mut specialised = Specialised::new();
+        loop {
+            let diagnostics = Diagnostics::default();
+            let budget = Budget::new(&diagnostics);
+            let mut evaluator =
+                begin(self, world, bindings, specialised.clone(), &diagnostics, &budget);
+            evaluator.body(self.function);
+            // A dimension that turns out to be specialised is a constant from the first line on.
+            let needed = evaluator.sizes.into_specialised();
+            if needed == specialised {
+                let (kernel, spans) = evaluator.calc.ir.finish();
+                let tunables = evaluator.tunables.into_met();
+                return finish(kernel, &spans, tunables, diagnostics);
+            }
+            specialised = needed;
+        }
+    }
+}
+
+/// An evaluator that has the file's constants and the kernel's parameters in scope.
+fn begin<'a>(
+    definition: Definition<'a>,
+    world: u32,
+    bindings: &'a Bindings,
+    specialised: Specialised,
+    diagnostics: &'a Diagnostics,
+    budget: &'a Budget<'a>,
+) -> Evaluator<'a> {
+    diagnostics.move_to(definition.function.name.span);
+    let mut evaluator = Evaluator {
+        source: definition.source,
+        diagnostics,
+        budget,
+        calc: Calculator::new(Builder::new(definition, world, diagnostics, budget), diagnostics),
+        scopes: Scopes::new(definition.module, world, diagnostics, budget),
+        sizes: Sizes::new(bindings, specialised, diagnostics, budget),
+        tunables: Tunables::new(definition.source, bindings, diagnostics),
+        index_lint: IndexLint::default(),
+    };
+    Parameters { definition, bindings, evaluator: &mut evaluator }.declare();
+    evaluator
+}
+
+/// Runs the checks that need the whole kernel.
+fn finish(
+    mut kernel: Kernel,
+    spans: &Spans,
+    tunables: Vec<Tunable>,
+    diagnostics: Diagnostics,
+) -> Result<Built, Vec<Diagnostic>> {
+    uniformity::check(&mut kernel, spans, &diagnostics);
+    let warnings = diagnostics.finish().map_err(|mut errors| {
+        errors.sort_by_key(|error| error.span);
+        errors
+    })?;
+    let kernel = Verified::new(kernel).map_err(|error| {
+        let span = spans.get(&error.location).copied().unwrap_or_default();
+        let help = "this is a fault in Tutti; please report it";
+        vec![Diagnostic::new(Kind::Unsupported, span, error.to_string(), help)]
+    })?;
+    Ok(Built { kernel, tunables, warnings })
+}
