@@ -80,7 +80,7 @@ fn each_rule_rejects_its_example() {
         (&[(first, "[256: thread%64]")], "a layout leaves elements out"),
         (
             &[
-                ("body {", "layout $5 [1: reg%2]\nbody {"),
+                ("buffer b0", "layout $5 [1: reg%2]\nbuffer b0"),
                 ("  tiles", "%20: i64[1] in $5 = iota ()\ntiles"),
             ],
             "a dimension of length 1 has digits",
@@ -125,7 +125,7 @@ fn each_rule_rejects_its_example() {
         (&[("convert_layout shuffles", "convert_layout")], "a conversion is undecided"),
         (
             &[
-                ("body {", "layout $5 [1]\nbody {"),
+                ("buffer b0", "layout $5 [1]\nbuffer b0"),
                 ("    alloc b0", "%20: f32[1] in $5 = reduce add 0 (%3)\nalloc b0"),
             ],
             "a reduction or a pick is not in stages",

@@ -87,7 +87,8 @@ fn check_file(path: &Path) {
         let (arguments, checking) = run.split_once('|').unwrap_or((run, ""));
         let names_command = matches!(arguments.split_whitespace().next(), Some("check" | "opt"));
         let command = if names_command { "" } else { "compile" };
-        let bundled = arguments.contains("--target gfx") && !arguments.contains("--emit");
+        let bundled =
+            !names_command && arguments.contains("--target gfx") && !arguments.contains("--emit");
         let place = if bundled { "-o bundle" } else { "" };
         let mut output =
             folder.tutti(&format!("{command} {} {place}", arguments.replace("%s", name)));

@@ -59,7 +59,7 @@ fn compiled_together() {
 
 fn spellings() {
     let folder = Folder::new();
-    let compile = "compile one_shot --target sm_90 --world 2 -o out";
+    let compile = "compile all_reduce --target sm_90 --world 2 -o out";
     let bundle = |settings: &str| {
         folder.succeeds(&format!("{compile} {settings}"));
         Bundle::read(&folder.path("out")).unwrap()

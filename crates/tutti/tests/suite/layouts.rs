@@ -110,22 +110,27 @@ impl Drawn {
     }
 }
 
-/// Two layouts of the same elements. Half of the time the second differs only in two of its digits.
+/// Two layouts of the same elements. Often the second differs only in two of its digits.
 fn pair(rng: &mut Rng) -> [Drawn; 2] {
     let shapes = SHAPES[rng.usize(..SHAPES.len())];
-    let [first, mut second] = [(); 2].map(|()| {
+    let [mut first, mut second] = [(); 2].map(|()| {
         let shape = shapes[rng.usize(..shapes.len())];
         Drawn::new(rng, shape)
     });
-    if rng.bool() {
+    if rng.u32(..3) > 0 {
         second = first.clone();
         let all = second.0.iter_mut().flat_map(|(_, digits)| digits);
         let mut binary: Vec<&mut Digit> = all.filter(|digit| digit.0 == 2).collect();
         rng.shuffle(&mut binary);
-        if let [a, b, ..] = &mut binary[..] {
+        if let [a, b, ..] = &mut binary[..]
+            && rng.u32(..4) > 0
+        {
             std::mem::swap(*a, *b);
         }
     }
+    // Where the first has in registers what the second has in threads, each thread selects.
+    let all = first.0.iter_mut().flat_map(|(_, digits)| digits);
+    all.filter(|_| rng.u32(..16) == 0).take(2).for_each(|digit| digit.1 = None);
     [first, second]
 }
 
@@ -167,7 +172,7 @@ fn conversions() {
             }
         }
     }
-    assert!(ways.len() == 3 && ways.values().all(|&count| count > 30), "{ways:?}");
+    assert!(ways.len() == 3 && ways.values().all(|&count| count > 15), "{ways:?}");
 }
 
 fn views() {
@@ -249,6 +254,8 @@ fn converted(device: Device) {
             variant.digest = tutti_bundle::digest(&variant.code);
             variant.shared_bytes = program.shared_bytes;
         }
+        // SAFETY: the code is this compiler's, for the same tensors and as many threads.
+        unsafe { bundle.programs[0].seal() };
         bundle.write(&folder.path("copy")).unwrap();
         let output = folder.tutti(&format!("run copy --world 1 --device {}", device.name()));
         assert!(output.stdout.contains("matches the interpreter"), "{text}\n{}", output.stderr);

@@ -124,7 +124,7 @@ fn table_scope() {
         ));
         assert!(
             output.stderr.contains(warning)
-                && output.stdout.contains("block=96") == warning.is_empty(),
+                && output.stdout.contains("tile_size=96") == warning.is_empty(),
             "{output:?}"
         );
     };
@@ -159,7 +159,10 @@ fn other_releases() {
     let output = folder.succeeds(
         "run library/all_reduce.tutti --dtype f32 --world 2 --device cpu --shape N=9 --tuning table.json",
     );
-    assert!(output.stdout.contains("block=96") && !output.stderr.contains("warning"), "{output:?}");
+    assert!(
+        output.stdout.contains("tile_size=96") && !output.stderr.contains("warning"),
+        "{output:?}"
+    );
 
     // The first release keeps an entry for each version that has measured. They become one.
     let mut table = Table::read(&path).unwrap();
@@ -192,9 +195,9 @@ fn unknown_choices() {
     let (sum, mix) =
         ("library/all_reduce.tutti --shape N=9", "mix.tutti --shape M=1,H=8 --set peer=0");
     for (entry, choice, arguments, warning, chosen) in [
-        (0, ("depth", "3"), sum, "`depth=3`", "block=96"),
-        (0, ("protocol", "multicast"), sum, "`protocol=multicast`", "block=96"),
-        (0, ("block", "1048576"), sum, "block=1048576", "block=384"),
+        (0, ("depth", "3"), sum, "`depth=3`", "tile_size=96"),
+        (0, ("protocol", "multicast"), sum, "`protocol=multicast`", "tile_size=96"),
+        (0, ("block", "1048576"), sum, "tile_size=1048576", "tile_size=384"),
         (1, ("height", "3"), mix, "`height=3`", "height=1"),
     ] {
         let output = run(entry, choice, arguments);
