@@ -98,7 +98,7 @@ fn each_rule_rejects_its_example() {
         ),
         (&[(LAST_BARRIER, "load_epoch 0 ()")], "no `epoch` has this counter"),
         (&[("convert_layout shuffles", "reshape")], "block IR has no reshapes and no collectives"),
-        (&[("reduce_registers add", "reduce_registers sub")], "types"),
+        (&[("reduce_registers add", "reduce_registers sub")], "an operation is ill typed"),
         (&[("alloc b0 ()", "alloc b0 (%0)")], "operands"),
         (
             &[("shared_store b0 (%5)", "shared_store b0 (%4)")],
