@@ -130,8 +130,42 @@ pub trait Dialect: Clone + PartialEq + From<OpKind> {
 impl OpKind {
     /// Whether each element of its result follows from the operands' elements at that position.
     pub fn is_elementwise(&self) -> bool {
-        use OpKind::{Binary, Bitcast, Compare, Convert, Select, Unary};
-        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert | Bitcast)
+        match self {
+            OpKind::Unary(_)
+            | OpKind::Binary(_)
+            | OpKind::Compare(_)
+            | OpKind::Select
+            | OpKind::Convert
+            | OpKind::Bitcast => true,
+            OpKind::Const(_)
+            | OpKind::Rank
+            | OpKind::Blocks
+            | OpKind::Owner
+            | OpKind::Length(_)
+            | OpKind::Scalar(_)
+            | OpKind::Iota
+            | OpKind::Broadcast
+            | OpKind::Reshape
+            | OpKind::Reduce(..)
+            | OpKind::Pick(_)
+            | OpKind::Stack
+            | OpKind::Load(_)
+            | OpKind::Store(_)
+            | OpKind::If
+            | OpKind::For
+            | OpKind::Tiles(_)
+            | OpKind::CheckRank
+            | OpKind::Assert(_)
+            | OpKind::Barrier(_)
+            | OpKind::Signal(_)
+            | OpKind::Wait(_)
+            | OpKind::LocalBarrier(_)
+            | OpKind::Collective(..)
+            | OpKind::Epoch(_)
+            | OpKind::Send(_)
+            | OpKind::Receive(..)
+            | OpKind::ReduceShard(..) => false,
+        }
     }
 }
 

@@ -62,7 +62,9 @@ fn walk<K: Dialect, R: Rules<K>>(region: &mut Region<K>, rules: &R, pending: &mu
             pending.clear();
         }
         merge(pending, accesses.into_iter().map(entry));
-        if op.scope().is_some_and(|scope| scope >= R::SCOPE) {
+        // All blocks meet at the grid's flags. A block's threads meet only where the IR says so.
+        let grid_meets = R::SCOPE == Scope::Grid && op.scope() == Some(Scope::Grid);
+        if grid_meets || op.is(&OpKind::LocalBarrier(R::SCOPE)) {
             pending.clear();
         } else if op.is_loop() && !rules.is_opaque(&op) {
             walk_loop(&mut op, rules, pending);

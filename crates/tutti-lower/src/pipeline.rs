@@ -35,6 +35,7 @@ struct Pass<Run> {
 
 type Outcome<T> = Result<T, LowerError>;
 type SyncPass = Pass<fn(&mut Kernel, &Context)>;
+type PlacedPass = Pass<fn(&mut BlockKernel)>;
 type BlockPass = Pass<fn(&mut BlockKernel) -> Outcome<()>>;
 
 /// Gives tile IR its tile sizes. The interpreter runs what comes of it.
@@ -72,7 +73,8 @@ const ASSIGN_LAYOUTS: Pass<fn(Kernel, &Context) -> Outcome<BlockKernel>> = Pass 
     },
 };
 
-/// After these a kernel is [`Placed`].
+/// After these a kernel is [`Placed`]. Those that make conversions come before `lower-conversions`,
+/// and those that place barriers come after `batch-loads`, which moves no load across one.
 #[expect(clippy::unit_arg, reason = "most passes cannot fail")]
 const PLACE: &[BlockPass] = &[
     Pass { name: "remove-conversions", run: |kernel| Ok(block::remove_conversions::run(kernel)) },
@@ -84,8 +86,10 @@ const PLACE: &[BlockPass] = &[
     Pass { name: "lower-conversions", run: |kernel| Ok(block::lower_conversions::run(kernel)) },
     Pass { name: "allocate-shared", run: block::allocate_shared::run },
     Pass { name: "shared-barriers", run: |kernel| Ok(block::shared_barriers::run(kernel)) },
-    Pass { name: "epochs", run: |kernel| Ok(block::epochs::run(kernel)) },
 ];
+
+/// These take a kernel that is placed, and must leave it so.
+const REFINE: &[PlacedPass] = &[Pass { name: "epochs", run: block::epochs::run }];
 
 const LOWER_TO_THREADS: Pass<fn(&Placed) -> Outcome<Threads>> =
     Pass { name: "lower-to-threads", run: |kernel| thread::lowering::run(kernel) };
@@ -95,7 +99,7 @@ type Threads = (Program, Option<ExchangeBuffers>);
 /// Those of all passes, in order.
 pub fn names() -> impl Iterator<Item = &'static str> {
     let sync = SYNCHRONISE.iter().chain([&UNFENCE]).map(|pass| pass.name);
-    let place = PLACE.iter().map(|pass| pass.name);
+    let place = PLACE.iter().map(|pass| pass.name).chain(REFINE.iter().map(|pass| pass.name));
     sync.chain([ASSIGN_LAYOUTS.name]).chain(place).chain([LOWER_TO_THREADS.name])
 }
 
@@ -136,6 +140,14 @@ impl BlockPass {
     fn apply(&self, mut kernel: BlockKernel) -> Outcome<BlockKernel> {
         (self.run)(&mut kernel)?;
         tutti_ir::block::verify(&kernel).map(|()| kernel).map_err(|error| self.blame(error))
+    }
+}
+
+impl PlacedPass {
+    fn apply(&self, kernel: Placed) -> Outcome<Placed> {
+        let mut kernel = kernel.into_inner();
+        (self.run)(&mut kernel);
+        Placed::new(kernel).map_err(|error| self.blame(error))
     }
 }
 
@@ -196,6 +208,7 @@ pub fn lower(
     let laid_out = assign_layouts(kernel.clone(), &context)?;
     let placed = PLACE.iter().try_fold(laid_out, |kernel, pass| pass.apply(kernel))?;
     let placed = Placed::new(placed).map_err(|error| PLACE[PLACE.len() - 1].blame(error))?;
+    let placed = REFINE.iter().try_fold(placed, |kernel, pass| pass.apply(kernel))?;
     let (program, exchange_buffers) = (LOWER_TO_THREADS.run)(&placed)?;
     Ok(Lowered { tiles: ranges::tile_bounds(&kernel), kernel, program, exchange_buffers })
 }
@@ -219,6 +232,7 @@ impl Ir {
     pub fn run(self, name: &str) -> Outcome<Ir> {
         let sync = SYNCHRONISE.iter().chain([&UNFENCE]).find(|pass| pass.name == name);
         let place = PLACE.iter().find(|pass| pass.name == name);
+        let refine = REFINE.iter().find(|pass| pass.name == name);
         let refuse =
             |level| Err(LowerError::Input(format!("the pass `{name}` does not take {level}")));
         match (self, sync, place) {
@@ -230,10 +244,14 @@ impl Ir {
                 assign_layouts(kernel, &context).map(Ir::Block)
             }
             (Ir::Block(kernel), _, Some(pass)) => pass.apply(kernel).map(Ir::Block),
-            (Ir::Block(kernel), ..) if name == LOWER_TO_THREADS.name => {
-                let unplaced =
+            (Ir::Block(kernel), ..) if refine.is_some() || name == LOWER_TO_THREADS.name => {
+                let early =
                     |error| LowerError::Input(format!("the pass `{name}` was given {error}"));
-                Ok(Ir::Threads((LOWER_TO_THREADS.run)(&Placed::new(kernel).map_err(unplaced)?)?.0))
+                let placed = Placed::new(kernel).map_err(early)?;
+                Ok(match refine {
+                    Some(pass) => Ir::Block(pass.apply(placed)?.into_inner()),
+                    None => Ir::Threads((LOWER_TO_THREADS.run)(&placed)?.0),
+                })
             }
             (Ir::Sync(..), ..) => refuse("tile IR or sync IR"),
             (Ir::Block(_), ..) => refuse("block IR"),

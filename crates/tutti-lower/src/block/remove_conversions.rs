@@ -20,6 +20,9 @@ pub fn run(kernel: &mut BlockKernel) {
     kernel.tiles.remove_unused();
 }
 
+/// A tile, and what it is to be converted to.
+type Request = (Value, (Type, Layout));
+
 #[derive(Default)]
 struct Remover {
     /// What stands in for the result of each conversion that was dropped.
@@ -27,7 +30,7 @@ struct Remover {
     /// The operand of each conversion that stays.
     sources: HashMap<Value, Value>,
     /// For each open region, the results of its conversions.
-    made: Vec<HashMap<(Value, (Type, Layout)), Value>>,
+    made: Vec<HashMap<Request, Value>>,
     /// The tiles that follow from scalars and positions alone: the operation, and how many it takes.
     cheap: HashMap<Value, (BlockOp, u32)>,
 }

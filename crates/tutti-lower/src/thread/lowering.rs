@@ -144,6 +144,7 @@ impl Lowering<'_> {
     }
 
     /// Returns the registers of each result.
+    #[expect(clippy::unit_arg, reason = "each arm says in one expression what it gives")]
     fn tile_operation(
         &mut self,
         code: &mut Builder,

@@ -9,8 +9,9 @@ use crate::verify::rule::{VerifyError, each_op, require};
 pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
     let mut varying = EntitySet::new();
     each_op(&kernel.tiles.body, |op| {
-        // A branch's condition, or a loop's bounds.
-        let steering = &op.operands[..op.operands.len().min(op.loop_header().0)];
+        // A loop's carried values do not steer it.
+        let steering =
+            if op.is_loop() { &op.operands[..op.loop_header().0] } else { &op.operands[..] };
         if !op.is(&OpKind::Owner) && !steering.iter().any(|&value| varying.contains(value)) {
             return Ok(());
         }

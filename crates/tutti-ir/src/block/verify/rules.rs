@@ -42,4 +42,8 @@ impl Placed {
         hazards::check(&kernel)?;
         Ok(Self(kernel))
     }
+
+    pub fn into_inner(self) -> BlockKernel {
+        self.0
+    }
 }
