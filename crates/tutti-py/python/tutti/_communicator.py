@@ -110,7 +110,9 @@ class Communicator:
         earlier = _graphs.loaded.get(key)
         # One rank's collector may have freed it already, and then all must load it again.
         kept = self._group.gather("share a kernel", "" if earlier is None else "kept")
-        return earlier if earlier is not None and all(kept) else Kernel(native, self._order, label, key)
+        if isinstance(earlier, Kernel) and all(kept):
+            return earlier
+        return Kernel(native, self._order, label, key)
 
     def load(
         self,
