@@ -7,7 +7,8 @@ use std::path::Path;
 use tutti_abi::Signature;
 use tutti_bundle::Settings;
 use tutti_front::{Built, Definition, Names};
-use tutti_ir::Verified;
+use tutti_ir::text::ParseError;
+use tutti_ir::{Verified, VerifyError};
 use tutti_syntax::ast::Module;
 use tutti_syntax::{Source, closest};
 
@@ -85,11 +86,7 @@ impl Kernel {
         check_length(file, text.len())?;
         let source = Source::new(file, text);
         if file.ends_with(".ir") {
-            let kernel = tutti_ir::text::parse(source.text())
-                .map_err(|error| Error::new("syntax", format!("{file}: {error}")))?;
-            let kernel = Verified::new(kernel)
-                .map_err(|error| Error::new("type", format!("{file}: {error}")))?;
-            return Ok(Self { source, form: Form::Ir(kernel) });
+            return Ok(Self { form: Form::Ir(parse_ir(&source)?), source });
         }
         let (module, diagnostics) = tutti_syntax::parse(&source);
         if !diagnostics.is_empty() {
@@ -188,4 +185,21 @@ impl Kernel {
             ))),
         }
     }
+}
+
+/// Tile IR or sync IR.
+pub(crate) fn parse_ir(source: &Source) -> Result<Verified, Error> {
+    parse_level(source, tutti_ir::text::parse, Verified::new)
+}
+
+/// IR of the level that `parse` reads and `verify` checks.
+pub(crate) fn parse_level<T, V>(
+    source: &Source,
+    parse: impl FnOnce(&str) -> Result<T, ParseError>,
+    verify: impl FnOnce(T) -> Result<V, VerifyError>,
+) -> Result<V, Error> {
+    let file = source.name();
+    let kernel =
+        parse(source.text()).map_err(|error| Error::new("syntax", format!("{file}: {error}")))?;
+    verify(kernel).map_err(|error| Error::new("type", format!("{file}: {error}")))
 }

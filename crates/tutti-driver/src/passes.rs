@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use tutti_ir::block::{BlockKernel, verify};
-use tutti_ir::{Choices, Config, Verified, spelling, text};
+use tutti_ir::{Choices, Config, spelling};
 use tutti_lower::Options;
 use tutti_lower::pipeline::{Context, Ir};
 use tutti_syntax::Source;
 
 use crate::error::Error;
-use crate::kernel::read_source;
+use crate::kernel::{parse_ir, parse_level, read_source};
 use crate::request::target_named;
 
 /// Block IR names its own target and choices. For the levels before it, these are `target`, which
@@ -22,20 +22,16 @@ pub fn read_ir(
 ) -> Result<Ir, Error> {
     let file = path.display().to_string();
     let source = Source::new(&file, &read_source(path)?);
-    let unreadable = |error| Error::new("syntax", format!("{file}: {error}"));
-    let malformed = |error| Error::new("type", format!("{file}: {error}"));
     if source.text().lines().any(|line| line.split_whitespace().next() == Some("target")) {
         if target.is_some() || !choices.is_empty() || strict {
             return Err(Error::usage(format!(
                 "{file} is block IR, whose `target` line takes the place of --target, --set and --strict"
             )));
         }
-        let kernel: BlockKernel = source.text().parse().map_err(unreadable)?;
-        verify(&kernel).map_err(malformed)?;
-        return Ok(Ir::Block(kernel));
+        let verified = |kernel: BlockKernel| verify(&kernel).map(|()| kernel);
+        return parse_level(&source, str::parse, verified).map(Ir::Block);
     }
-    let kernel =
-        Verified::new(text::parse(source.text()).map_err(unreadable)?).map_err(malformed)?;
+    let kernel = parse_ir(&source)?;
     let target = target_named(target.unwrap_or("host"))?;
     let stored =
         |(name, value): (&String, &String)| (spelling::stored_name(name).into(), value.clone());

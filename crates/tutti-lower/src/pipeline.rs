@@ -92,7 +92,7 @@ const PLACE: &[BlockPass] = &[
 const REFINE: &[PlacedPass] = &[Pass { name: "epochs", run: block::epochs::run }];
 
 const LOWER_TO_THREADS: Pass<fn(&Placed) -> Outcome<Threads>> =
-    Pass { name: "lower-to-threads", run: |kernel| thread::lowering::run(kernel) };
+    Pass { name: "lower-to-threads", run: thread::lowering::run };
 
 type Threads = (Program, Option<ExchangeBuffers>);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
-use tutti_abi::DType;
+use tutti_abi::{DType, MAX_WORLD};
 
 use super::kind::BlockOpKind;
 use crate::entities::{AxisId, BufferId, TensorId, Value};
@@ -15,6 +15,9 @@ use crate::types::{Extent, Type};
 
 /// The most elements of one of the source's tiles that a thread may hold.
 pub const MAX_HELD: u32 = 1024;
+
+/// The most that it may hold of any tile. A reduction gathers a whole dimension in each thread.
+pub const MAX_GATHERED: usize = (MAX_HELD * MAX_WORLD) as usize;
 
 /// The shared memory that a block may have on every target without asking for more.
 pub const SHARED_BYTES: u32 = 48 << 10;

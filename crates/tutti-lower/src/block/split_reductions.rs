@@ -1,7 +1,6 @@
 //! Splits each reduction and each pick into stages: within a thread, within a warp, and among warps.
 
-use tutti_abi::MAX_WORLD;
-use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, MAX_HELD};
+use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, MAX_GATHERED};
 use tutti_ir::layout::Dim;
 use tutti_ir::{Binary, Dialect, OpKind};
 
@@ -18,10 +17,9 @@ pub fn run(kernel: &mut BlockKernel) -> Result<(), LowerError> {
             editor.ops.push(op);
         }
     });
-    let most = (MAX_HELD * MAX_WORLD) as usize;
-    if kernel.layouts.values().any(|layout| layout.registers() > most) {
+    if kernel.layouts.values().any(|layout| layout.registers() > MAX_GATHERED) {
         return Err(LowerError::Limit(format!(
-            "a reduction would gather over {most} elements in each thread: use a smaller tile"
+            "a reduction would gather over {MAX_GATHERED} elements in each thread: use a smaller tile"
         )));
     }
     Ok(())

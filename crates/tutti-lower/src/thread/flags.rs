@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tutti_abi::ArgumentLayout;
 use tutti_abi::state::{self, FaultKind, channel};
-use tutti_ir::block::{BlockKernel, BlockOp};
+use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind};
 use tutti_ir::thread::{Effect, Memory, Pure, Reach, Reg, Sign, Ty, Var};
-use tutti_ir::{Class, Compare, Dialect, OpKind, Scope, Sync};
+use tutti_ir::{Class, Compare, OpKind, Scope, Sync};
 
 use super::failure::{Fault, end_together_if, load_poisoned, spin};
 use super::frame::Frame;
@@ -147,8 +147,8 @@ impl<'a> Flags<'a> {
     /// last thread. The epoch counters are stored after it either way.
     fn is_last(&self, op: &BlockOp) -> bool {
         let closes = |op: &&BlockOp| {
-            let stores_epoch = op.class() == Class::Exchange && op.kind.as_tile().is_none();
-            stores_epoch || op.is(&OpKind::LocalBarrier(Scope::Block))
+            matches!(op.kind, BlockOpKind::LoadEpoch(_) | BlockOpKind::StoreEpoch(_))
+                || op.is(&OpKind::LocalBarrier(Scope::Block))
         };
         let last = self.kernel.tiles.body.ops.iter().rfind(|op| !closes(op));
         last.is_some_and(|last| std::ptr::eq(last, op))

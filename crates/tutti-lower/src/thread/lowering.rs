@@ -1,7 +1,7 @@
 //! The walk over a kernel, with the one case for each operation of block IR.
 
 use tutti_abi::{ArgumentLayout, ExchangeBuffers};
-use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, BlockRegion, Settings};
+use tutti_ir::block::{BlockOp, BlockOpKind, BlockRegion, Placed, Settings};
 use tutti_ir::thread::{Effect, Program, Reg, Sign, Ty, Var};
 use tutti_ir::{Class, Compare, Dialect, Extent, OpKind, Route, Scope, Value};
 
@@ -20,8 +20,7 @@ use crate::numerics;
 /// The longest program that is handed to LLVM.
 const MAX_REGISTERS: usize = 400_000;
 
-/// `kernel` must be [placed](tutti_ir::block::Placed).
-pub fn run(kernel: &BlockKernel) -> Result<(Program, Option<ExchangeBuffers>), LowerError> {
+pub fn run(kernel: &Placed) -> Result<(Program, Option<ExchangeBuffers>), LowerError> {
     let Settings { target, threads, pdl, avoids_spills, .. } = kernel.settings;
     let (world, signature) = (kernel.tiles.world, &kernel.tiles.signature);
     let arguments = ArgumentLayout::new(world, signature.scalars.len(), &signature.tensors);

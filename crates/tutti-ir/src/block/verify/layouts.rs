@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use tutti_abi::MAX_WORLD;
-
 use crate::block::demands::Demands;
-use crate::block::kernel::{BlockKernel, MAX_HELD, Settings};
+use crate::block::kernel::{BlockKernel, MAX_GATHERED, Settings};
 use crate::block::kind::{BlockOp, BlockOpKind};
 use crate::entities::Value;
 use crate::layout::{Conversion, Layout, Unit};
@@ -70,11 +68,7 @@ fn well_formed(layout: &Layout, threads: u32) -> Check {
         }
     }
     require(layout.swizzle.is_none(), IN_SHARED_MEMORY)?;
-    // A sum in order gathers a whole dimension in each thread.
-    require(
-        layout.registers() <= (MAX_HELD * MAX_WORLD) as usize,
-        "a thread holds too many elements",
-    )?;
+    require(layout.registers() <= MAX_GATHERED, "a thread holds too many elements")?;
     let covers = layout.dims.iter().all(|dim| dim.length <= dim.capacity());
     require(covers, "a layout leaves elements out")?;
     let are_units = layout.dims.iter().all(|dim| dim.length > 1 || dim.capacity() == 1);
