@@ -56,8 +56,12 @@ enum Task {
     },
     /// Time `tutti check` on each library kernel
     CheckTime,
-    /// Fit the cost model to the trials that the benchmark of models' kernels has left in a folder
-    FitModel { folder: PathBuf },
+    /// Fit the cost model to the trials that the benchmark of models' kernels or of products has left in a folder
+    FitModel {
+        folder: PathBuf,
+        /// The constants to fit, if not all
+        constants: Vec<String>,
+    },
     /// Fit the links' constants to published times, and compare the modelled plans with those
     FitLinks,
     /// Pack a `tutti` binary that needs neither LLVM nor Rust
@@ -106,9 +110,9 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
         Task::Lint => lint(&toolchain.with_hip_for_tests()?),
         Task::Header => header::write(),
         Task::CheckTime => check_time::run(&toolchain),
-        Task::FitModel { folder } => {
+        Task::FitModel { folder, constants } => {
             let example = ["run", "--package", "tutti-driver", "--example", "fit_model"];
-            shell::run(toolchain.cargo(&example).arg(std::path::absolute(folder)?))
+            shell::run(toolchain.cargo(&example).arg(std::path::absolute(folder)?).args(constants))
         }
         Task::FitLinks => fit_links(&toolchain),
         Task::Dist(Export { hip }) => package::dist(&toolchain.linking_hip(hip)?),

@@ -49,4 +49,6 @@ pub enum Async {
     Collect,
     /// `(REGISTERS, ARE MORE: I1)`: `setmaxnreg`.
     SetRegisters,
+    /// Gives true in one lane of the warp, which all lanes ask. The assembler knows that only one goes on from there.
+    Elect,
 }

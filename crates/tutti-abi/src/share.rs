@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub struct Share(pub u8);
 
 impl Share {
+    /// The first or the last group of rows that a product hands on overlaps nothing, so it has at least so many groups.
+    pub const LEAST_GROUPS: u64 = 8;
     pub const WHOLE: u32 = 32;
     /// The most that leaves other blocks in every grid of two or more.
     pub const MOST: u8 = 16;

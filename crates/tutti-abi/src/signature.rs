@@ -71,6 +71,9 @@ pub struct Signature {
     pub entry: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prints: Vec<Print>,
+    /// The digests of the variants in which no block waits for another, so that their grids need not be resident.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wait_free: Vec<String>,
 }
 
 /// The lengths at which a dimension passes from one range to the next.

@@ -21,6 +21,8 @@ pub const TIMELINE: u32 = 32;
 pub const ZEROS: u32 = 128;
 /// `u32`: how many of this rank's blocks have reached the current grid-wide step.
 pub const ARRIVED: u32 = 256;
+/// `u32`: the sum of arrivals at barriers of this rank's blocks alone. Each such barrier adds 2^31 in all.
+pub const ARRIVALS: u32 = 260;
 /// `u32`: how many grid-wide steps this rank has finished.
 pub const GENERATION: u32 = 384;
 

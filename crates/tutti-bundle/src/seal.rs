@@ -31,11 +31,19 @@ impl Program {
             source_name: _,
         } = self;
         // The cuts belong to the plans.
-        let Signature { scalars, tensors, assertions, peer_atomics, entry, prints, cuts: _ } =
-            signature;
+        let Signature {
+            scalars,
+            tensors,
+            assertions,
+            peer_atomics,
+            entry,
+            prints,
+            wait_free,
+            cuts: _,
+        } = signature;
         let described = serde_json::to_vec(&(
             identity,
-            (scalars, tensors, assertions, peer_atomics, entry, prints),
+            (scalars, tensors, assertions, peer_atomics, entry, prints, wait_free),
             communicates,
             in_place,
             variant,

@@ -97,6 +97,7 @@ pub fn instruction<'c>(
             };
             return values.iter().zip(results).map(hide).collect();
         }
+        Async::Elect => return vec![ops.value("nvvm.elect.sync", &[], "i1", &[])],
         Async::SetRegisters => {
             let action =
                 format!("#nvvm<action {}>", if known(1) != 0 { "increase" } else { "decrease" });

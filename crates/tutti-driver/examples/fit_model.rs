@@ -1,5 +1,5 @@
-//! Fits the cost model's constants to the trials in a folder that the benchmark of models' kernels has
-//! filled, and prints them. Run it as `cargo xtask fit-model FOLDER`.
+//! Fits the cost model's constants to the trials in a folder that a benchmark has
+//! filled, and prints them. Run it as `cargo xtask fit-model FOLDER [CONSTANT...]`.
 //!
 //! Beside each `NAME.csv` from `tutti tune --trials` lies a `NAME.json` that says what was tuned.
 
@@ -113,13 +113,17 @@ impl Call {
     }
 }
 
-fn fitted(calls: &[&Call]) -> Outcome<Fit> {
-    let named: BTreeMap<String, f64> = serde_json::from_value(serde_json::to_value(Fit::HOPPER)?)?;
+/// Only the `free` constants change, or all if none is named.
+fn fitted(calls: &[&Call], free: &[String]) -> Outcome<Fit> {
+    let all: BTreeMap<String, f64> = serde_json::from_value(serde_json::to_value(Fit::HOPPER)?)?;
+    let free: Vec<&String> =
+        if free.is_empty() { all.keys().collect() } else { free.iter().collect() };
     let as_fit = |constants: &[f64]| {
-        let named: BTreeMap<_, _> = named.keys().zip(constants).collect();
+        let named: BTreeMap<_, _> = all.iter().chain(free.iter().copied().zip(constants)).collect();
         serde_json::to_value(named).and_then(serde_json::from_value::<Fit>)
     };
-    let start: Vec<f64> = named.values().copied().collect();
+    let first = |name| all.get(name).copied().ok_or(format!("there is no constant `{name}`"));
+    let start = free.iter().copied().map(first).collect::<Result<Vec<f64>, _>>()?;
     let loss = |constants: &[f64]| {
         let Ok(fit) = as_fit(constants) else { return f64::INFINITY };
         // A constant that the trials say little about stays near where it was.
@@ -138,7 +142,8 @@ fn main() -> Outcome<()> {
     for path in paths.iter().filter(|path| path.extension().is_some_and(|own| own == "csv")) {
         calls.extend(read(path)?);
     }
-    let fit = fitted(&calls.iter().filter(|call| !call.held_out).collect::<Vec<_>>())?;
+    let free: Vec<String> = std::env::args().skip(2).collect();
+    let fit = fitted(&calls.iter().filter(|call| !call.held_out).collect::<Vec<_>>(), &free)?;
     println!(
         "The time of the model's favourite over the best trial's, and its modelled time over its own:"
     );

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 
 use rayon::prelude::*;
 use tutti_abi::Signature;
-use tutti_bundle::{Plan, Platform, Program, Settings, Table, Topology};
+use tutti_bundle::{Plan, Platform, Program, Settings, Table, Topology, Variant};
 use tutti_ir::{Backend, Config};
 use tutti_plan::chart::{Chart, united};
 use tutti_plan::{ANY_GPU, Link, LinkKind};
@@ -138,13 +138,16 @@ impl Builder {
         self.checker.check(&wanted)?;
         let variants = wanted.par_iter().zip(prepared);
         let variants = variants.map(|(&own, prepared)| self.generator.variant(own, prepared));
+        let variants: Vec<Variant> = variants.collect::<Result<_, _>>()?;
+        let wait_free = wanted.iter().zip(&variants).filter(|(own, _)| own.is_wait_free());
+        let wait_free = wait_free.map(|(_, variant)| variant.digest.clone()).collect();
         let program = Program {
             identity: instance.identity.clone(),
             source_name: instance.source.name().into(),
-            signature: Signature { cuts, ..instance.signature.clone() },
+            signature: Signature { cuts, wait_free, ..instance.signature.clone() },
             communicates: instance.communicates(),
             in_place: instance.in_place(),
-            variants: variants.collect::<Result<_, _>>()?,
+            variants,
             plans,
         };
         // SAFETY: the code and its description have just been made from one kernel.

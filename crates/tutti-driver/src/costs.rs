@@ -91,6 +91,7 @@ pub fn costs(variants: &[Configured]) -> Vec<Option<Cost>> {
             lean,
             streaming,
             split,
+            is_wait_free: own.is_wait_free(),
         })
     };
     variants.iter().map(cost).collect()

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use tutti_abi::Signature;
 use tutti_bundle::{Identity, Settings};
-use tutti_ir::{Config, EntityRef, Op, OpKind, Region, Target, Verified};
+use tutti_ir::{Config, EntityRef, Op, OpKind, Region, Scope, Target, Verified};
 use tutti_lower::pipeline::{Context, Ir};
 use tutti_lower::{Lowered, Options};
 use tutti_syntax::{Diagnostic, Source};
@@ -197,6 +197,15 @@ impl<'a> Configured<'a> {
         let path = || std::fs::canonicalize(source.name()).unwrap_or(source.name().into());
         lowered.program.source = options.has_lines.then(|| path().to_string_lossy().into());
         Ok(lowered)
+    }
+
+    /// Whether no block of any rank ever waits for another.
+    pub(crate) fn is_wait_free(self) -> bool {
+        let waits = |op: &Op| matches!(op.kind, OpKind::LocalBarrier(Scope::Grid) | OpKind::Await);
+        !self.instance.communicates()
+            && self.config.team <= Some(1)
+            && tutti_lower::synchronise(self.kernel(), &self.config, self.instance.target)
+                .is_ok_and(|(kernel, _)| !kernel.body.walk().any(waits))
     }
 
     /// The IR as the pass `last` leaves it.

@@ -16,6 +16,7 @@ impl Kernel {
         let tensors = self.signature.tensors.iter().filter(|tensor| !tensor.access.is_scratch());
         Signature {
             cuts: vec![],
+            wait_free: vec![],
             entry: Some(tutti_abi::entry_name(&self.name)),
             prints: self.prints(),
             scalars: self.signature.scalars.clone(),

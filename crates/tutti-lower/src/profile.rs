@@ -220,6 +220,7 @@ impl Counter<'_> {
                     profile.grid_barriers += f64::from(u8::from(sync.scope == Scope::Grid));
                     profile.barriers += 2.0;
                 }
+                OpKind::LocalBarrier(Scope::Grid) => profile.grid_barriers += 1.0,
                 // The rest only take instructions.
                 _ => {}
             }

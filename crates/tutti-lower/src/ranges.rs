@@ -35,8 +35,8 @@ pub fn tile_bounds(kernel: &Kernel) -> Option<Vec<Size>> {
 pub struct Enclosed {
     pub axis: AxisId,
     pub size: Size,
-    /// Whether the loop runs over all of that.
-    pub is_whole: bool,
+    /// Whether its tiles are among those of a loop over all of that, so that only the very last can be short.
+    pub is_regular: bool,
 }
 
 /// By the first index of each tile.
@@ -47,12 +47,13 @@ pub fn enclosing_sizes<K: Dialect>(kernel: &Kernel<K>) -> HashMap<Value, Enclose
             for ((&axis, range), &begin) in
                 axes.iter().zip(op.operands.chunks(2)).zip(&op.regions[0].params)
             {
-                let is_whole = sizes.length_from_zero(range[0], range[1]).is_some();
-                enclosing.extend(
-                    sizes
-                        .enclosing(range[0], range[1])
-                        .map(|size| (begin, Enclosed { axis, size, is_whole })),
-                );
+                let (start, length) = (range[0], range[1]);
+                let regular = sizes
+                    .length_from_zero(start, length)
+                    .or_else(|| sizes.of_part(start, length, kernel.length(Extent::Tile(axis))));
+                let is_regular = regular.is_some();
+                let size = regular.or_else(|| sizes.of_shard(start, length));
+                enclosing.extend(size.map(|size| (begin, Enclosed { axis, size, is_regular })));
             }
         }
     }
@@ -120,11 +121,24 @@ impl<'a, K: Dialect> Sizes<'a, K> {
         self.exactly(length, 0).filter(|_| self.exactly(begin, 0) == Some(Size::Const(0)))
     }
 
-    /// A size within which a range is sure to lie: one from zero, or a rank's own shard.
-    fn enclosing(&self, begin: Value, length: Value) -> Option<Size> {
-        if let Some(size) = self.length_from_zero(begin, length) {
-            return Some(size);
-        }
+    /// The length of a range from zero, if this one is some of its tiles of that `size`, as `split` cuts them.
+    fn of_part(&self, begin: Value, length: Value, size: u32) -> Option<Size> {
+        let ([origin, skipped], [to, from]) =
+            (self.operands(begin, Binary::Add)?, self.operands(length, Binary::Sub)?);
+        let limit = |end: Value| {
+            let [within, least] = self.operands(end, Binary::Max)?;
+            let [distance, limit] = self.operands(within, Binary::Min)?;
+            let step = self.operands(distance, Binary::Mul)?[1];
+            let constants = [least, step].map(|own| self.exactly(own, 0));
+            (constants == [0, size.into()].map(|own| Some(Size::Const(own)))).then_some(limit)
+        };
+        let whole = limit(to).filter(|&own| skipped == from && limit(from) == Some(own))?;
+        // Only then is a product that wraps still a multiple.
+        self.length_from_zero(origin, whole).filter(|_| size.is_power_of_two())
+    }
+
+    /// The size that a range is this rank's shard of, if it is one.
+    fn of_shard(&self, begin: Value, length: Value) -> Option<Size> {
         let ([offset, whole], [share, rest]) =
             (self.operands(begin, Binary::Min)?, self.operands(length, Binary::Min)?);
         let ([part, factor], size) = (self.operands(offset, Binary::Mul)?, self.exactly(whole, 0)?);

@@ -64,6 +64,12 @@ pub struct Fit {
     pub lean: f64,
     /// The instructions that each register too many costs in a pass.
     pub spill: f64,
+    /// For staged products: from the start of a stage's copy to its arrival; the rates at which one multiprocessor's
+    /// stages fill if it is alone and if all copy at once; and the part of the stated products that the tensor cores keep up.
+    pub stage_trip: f64,
+    pub own_staging: f64,
+    pub shared_staging: f64,
+    pub product_efficiency: f64,
 }
 
 /// The positive constants near `start` at which `loss` is least. It changes one at a time, by steps that grow while they help.
@@ -128,5 +134,9 @@ impl Fit {
         ahead_registers: 1.57,
         lean: 0.903,
         spill: 3.65,
+        stage_trip: 1.0,
+        own_staging: 110000.0,
+        shared_staging: 70000.0,
+        product_efficiency: 0.8,
     };
 }

@@ -74,6 +74,16 @@ impl GridLimit {
         Some(Self { blocks: blocks.min(occupancy.leaving_room() / team).max(1), pdl })
     }
 
+    /// The same for a variant in which no block waits for another, on a GPU that so many `ranks` share. Its blocks
+    /// always end, so they need leave no room, unless they are launched early and wait for a kernel that does need some.
+    pub fn wait_free(occupancy: Occupancy, pdl: bool, ranks: u32) -> Option<Self> {
+        if pdl && occupancy.grids > 1 {
+            return Self::resident(occupancy, pdl, 1);
+        }
+        let blocks = occupancy.multiprocessors * occupancy.blocks_each;
+        (blocks > 0).then_some(Self { blocks: (blocks / ranks).max(1), pdl })
+    }
+
     /// The grid of a launch that has work for `tiles` blocks, and whose plan allows `planned`.
     #[inline]
     pub fn grid(self, planned: u32, tiles: u64) -> u32 {
@@ -146,6 +156,16 @@ mod tests {
         assert_eq!(resident(4, 3, true), Some((6, true)));
         assert_eq!(resident(1, 8, true), Some((1, false)), "one block leaves no room for a second");
         assert_eq!(resident(1, 11, false), None);
+    }
+
+    #[test]
+    fn blocks_that_never_wait_leave_no_room_for_other_groups() {
+        let blocks = |grids, pdl, ranks| {
+            let occupancy = Occupancy { multiprocessors: 132, blocks_each: 1, warps: 12, grids };
+            GridLimit::wait_free(occupancy, pdl, ranks).unwrap().blocks
+        };
+        assert_eq!([blocks(2, false, 1), blocks(1, true, 1), blocks(8, false, 4)], [132, 132, 33]);
+        assert_eq!(blocks(2, true, 1), 33, "early blocks wait for the kernel before");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //!
 //! A block waits for one thing after another, while the multiprocessors, the cache, the memory and the
 //! links are each busy for some time. The more blocks share a multiprocessor, the more of the waiting
-//! hides behind the work. The constants were [fitted](Fit) to loopback, and a [link's](Link) to published times. Those of staged products are assumed.
+//! hides behind the work. The constants were [fitted](Fit) to loopback, and a [link's](Link) to published times.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::fit::Fit;
 use crate::grid::{GridLimit, Occupancy};
 use crate::hardware::Hardware;
 use crate::link::{Link, LinkKind};
-use crate::profile::{Loop, Profile, TILES_IN_A_BATCH};
+use crate::profile::{Loop, Profile, TILES_IN_A_BATCH, extent};
 use crate::scratch::ScratchLimit;
 use crate::splitting::Splitting;
 
@@ -23,16 +23,6 @@ const DEPENDENT_LAUNCH: f64 = 0.27;
 
 /// The exponent of the norm by which the time of a link and that of the GPU combine.
 const PIPING: f64 = 3.0;
-
-/// From the start of a stage's copy to its arrival.
-const STAGE_TRIP: f64 = 1.0;
-/// The bytes that reach one multiprocessor's stages in a microsecond, if it is alone and if all copy at once.
-const OWN_STAGING: f64 = 110e3;
-const SHARED_STAGING: f64 = 42e3;
-/// The part of the stated products that the tensor cores keep up.
-const PRODUCT_EFFICIENCY: f64 = 0.8;
-/// The part of the shorter of two loops on different blocks that the other cannot hide, since it needs the first rows or gives the last.
-const EXPOSED: f64 = 0.15;
 
 /// For addresses and counts.
 const LEAST_REGISTERS: f64 = 40.0;
@@ -81,6 +71,8 @@ pub struct Cost {
     pub streaming: bool,
     /// Whether blocks that have no tile help with the others' inner loops.
     pub split: bool,
+    /// Whether no block waits for another.
+    pub is_wait_free: bool,
 }
 
 impl Cost {
@@ -196,8 +188,11 @@ impl Model {
             warps: cost.threads / self.warp,
             grids: self.sharing().saturating_mul(self.side_by_side),
         };
-        let resident = GridLimit::resident(occupancy, cost.pdl, cost.team)
-            .map_or(1, |own| own.largest_grid(cost.blocks));
+        let limit = match cost.is_wait_free {
+            true => GridLimit::wait_free(occupancy, cost.pdl, self.sharing()),
+            false => GridLimit::resident(occupancy, cost.pdl, cost.team),
+        };
+        let resident = limit.map_or(1, |own| own.largest_grid(cost.blocks));
         f64::from(resident).min((self.scratch.0 as f64 / footprint(&cost.profile)).floor()).max(1.0)
     }
 
@@ -265,9 +260,22 @@ impl Call<'_> {
         });
         let loops = together
             + first.max(others)
-            + first.min(others) * if blocks > 1.0 { EXPOSED } else { 1.0 };
+            + first.min(others) * if blocks > 1.0 { self.exposed(blocks) } else { 1.0 };
         let outside = self.run(self.own_work(profile, 1.0), blocks, blocks, 0.0);
         launch + outside + profile.grid_barriers * self.grid_barrier(blocks) + loops
+    }
+
+    /// The part of the shorter of two loops on different blocks that the other cannot hide, since it needs the first
+    /// rows or gives the last. Those are at least one row of the product's tiles, and one round of its blocks.
+    fn exposed(&self, blocks: f64) -> f64 {
+        let products =
+            self.cost.profile.loops.iter().filter(|own| own.share.is_some_and(|own| !own.1));
+        let steps = |own: &Loop| {
+            let [rows, tiles] =
+                [&own.axes[..1], &own.axes].map(|axes| extent(axes, self.signature, self.words).0);
+            rows.min((tiles / blocks).ceil())
+        };
+        products.map(steps).fold(Share::LEAST_GROUPS as f64, f64::min).recip()
     }
 
     /// The time of a parallel loop in a `grid`. Each of its factors must come from memory once.
@@ -371,11 +379,11 @@ impl Call<'_> {
             fill * (own.tensor_bytes + own.remote_bytes) + own.constant_bytes + own.message_bytes;
         let Hardware { teraflops, multiprocessors, .. } = self.model.hardware;
         let multiplying = own.multiply_adds * f64::from(2 * multiprocessors)
-            / (PRODUCT_EFFICIENCY * teraflops * 1e6);
+            / (fit.product_efficiency * teraflops * 1e6);
         Work {
             multiplying,
             staged_bytes: fill * own.staged_bytes,
-            waiting: (own.staged_trips * STAGE_TRIP - multiplying).max(0.0)
+            waiting: (own.staged_trips * fit.stage_trip - multiplying).max(0.0)
                 + (trips + more(own.received_words, cost.poll_words)) * fit.trip
                 + own.crossings * crossing
                 + own.fences * (fit.fence + self.link_fence())
@@ -432,8 +440,8 @@ impl Call<'_> {
             mean * (each.loads / fit.cache_loads + each.stores / fit.cache_stores),
             (tensors * missed + all * each.message_bytes * evicted)
                 / (fit.efficiency * memory_bandwidth * 1e3),
-            (fullest * each.multiplying.max(each.staged_bytes / OWN_STAGING))
-                .max(mean * each.staged_bytes / SHARED_STAGING),
+            (fullest * each.multiplying.max(each.staged_bytes / fit.own_staging))
+                .max(mean * each.staged_bytes / fit.shared_staging),
         ];
         let waiting = each.waiting
             + each.trips * missed * fit.memory_trip

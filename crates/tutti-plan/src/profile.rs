@@ -70,15 +70,24 @@ pub struct Loop {
 /// A loop loads ahead if so many tiles fit a batch's registers: the next one, and the present one widened.
 pub const TILES_IN_A_BATCH: u32 = 3;
 
+/// The tiles along these `axes` of a loop in a call, and the part of their elements that exist.
+pub(crate) fn extent(
+    axes: &[(Option<Size>, u32)],
+    signature: &Signature,
+    words: &[u64],
+) -> (f64, f64) {
+    axes.iter().fold((1.0, 1.0), |(count, fill), (length, size)| {
+        let length = length.as_ref().and_then(|length| signature.evaluate(length, words));
+        let (length, size) = (length.unwrap_or((*size).into()).max(1) as f64, f64::from(*size));
+        let tiles = (length / size).ceil();
+        (count * tiles, fill * length / (tiles * size))
+    })
+}
+
 impl Loop {
-    /// Its tiles in a call, and the part of their elements that exist.
+    /// The [`extent`] of all its axes.
     pub fn extent(&self, signature: &Signature, words: &[u64]) -> (f64, f64) {
-        self.axes.iter().fold((1.0, 1.0), |(count, fill), (length, size)| {
-            let length = length.as_ref().and_then(|length| signature.evaluate(length, words));
-            let (length, size) = (length.unwrap_or((*size).into()).max(1) as f64, f64::from(*size));
-            let tiles = (length / size).ceil();
-            (count * tiles, fill * length / (tiles * size))
-        })
+        extent(&self.axes, signature, words)
     }
 }
 

@@ -85,6 +85,7 @@ pub fn exchange(copies: f64, crossings: f64) -> Cost {
         poll_words: 64,
         blocks: 1024,
         pdl: false,
+        is_wait_free: false,
         lean: false,
         streaming: false,
         split: false,

@@ -38,7 +38,8 @@ def reductions(rank, world, device):
     all_x = everyone(world, 5, 7, device=device)
     for op, wanted in [
         (Op.SUM, all_x.sum(0)),
-        (Op.AVG, all_x.sum(0) / world),
+        # On a GPU, PyTorch divides by a number by multiplying with its reciprocal.
+        (Op.AVG, all_x.sum(0) / torch.tensor(world, device=device)),
         (Op.MAX, all_x.amax(0)),
         (dist._make_nccl_premul_sum(rank + 0.5), sum(x * (own + 0.5) for own, x in enumerate(all_x))),
         (dist._make_nccl_premul_sum(torch.tensor([2.0], device=device)), 2 * all_x.sum(0)),

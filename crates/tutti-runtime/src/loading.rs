@@ -137,7 +137,12 @@ impl<'a> Loader<'a> {
         let team = variant.team();
         let least = occupancies.into_iter().min_by_key(|own| own.multiprocessors * own.blocks_each);
         let limit = least
-            .and_then(|occupancy| GridLimit::resident(occupancy, variant.overlap, team))
+            .and_then(|occupancy| {
+                match self.program.signature.wait_free.contains(&variant.digest) {
+                    true => GridLimit::wait_free(occupancy, variant.overlap, self.ranks.sharing),
+                    false => GridLimit::resident(occupancy, variant.overlap, team),
+                }
+            })
             .ok_or(Error::NotResident { ranks: grids, threads: variant.threads })?;
         let grids_may_differ = grids_may_differ(variant.tiles.as_deref(), &self.program.signature);
         let padding = least.map_or(0, |occupancy| occupancy.padding(variant.shared_bytes));

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from .cases import Case
+from .cases import Case, Shape
 from .command import tutti
 
 
@@ -30,20 +30,25 @@ def bench(case: Case, *options: object) -> list[dict[str, object]]:
     return list(json.loads(printed)["results"])
 
 
+def describe(trials: Path, source: Path, world: int, settings: Shape, held_out: bool = False) -> None:
+    """Says beside a search's trials what was tuned, for `cargo xtask fit-model`."""
+    subject = {
+        "source": source.read_text(),
+        "world": world,
+        "target": target(),
+        "settings": {name: str(length) for name, length in settings.items()},
+        "memory_bandwidth": memory_bandwidth(),
+        "held_out": held_out,
+    }
+    trials.with_suffix(".json").write_text(json.dumps(subject))
+
+
 def tune(case: Case, folder: Path, budget: float) -> float:
-    """Goes on with the case's search, and leaves its trials for `cargo xtask fit-model`. Gives the seconds."""
+    """Goes on with the case's search, and leaves its trials. Gives the seconds."""
     trials, start = folder / f"{case.name}-{budget:g}s.csv", time.monotonic()
     search = ["--budget", f"{budget}s", "--trials", trials, "-o", table_of(case, folder)]
     tutti("tune", *case.options(), "--device", "cuda", *search)
-    subject = {
-        "source": case.source.read_text(),
-        "world": case.world,
-        "target": target(),
-        "settings": {name: str(length) for name, length in case.fixed.items()},
-        "memory_bandwidth": memory_bandwidth(),
-        "held_out": case.held_out,
-    }
-    trials.with_suffix(".json").write_text(json.dumps(subject))
+    describe(trials, case.source, case.world, case.fixed, case.held_out)
     return time.monotonic() - start
 
 

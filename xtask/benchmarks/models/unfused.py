@@ -1,7 +1,6 @@
 """Each workload beside its rival in PyTorch, with all ranks in one process and each in one graph."""
 
 import ctypes
-import functools
 import json
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 from peers.ours import Group
 from peers.ranks import Ranks
-from peers.timing import Entry, Graphs, copy_rate, microseconds
+from peers.timing import Entry, Graphs, copy_rate, in_turns
 from torch import Tensor
 
 from .cases import Case, Shape
@@ -140,9 +139,8 @@ def compare(case: Case, shape: Shape, folder: Path, bundle: Path) -> dict[str, o
     passes = [2 if tensor["access"] == "InOut" else 1 for tensor in signature["tensors"]]
     moved = sum(count * tensor.nbytes for count, tensor in zip(passes, tensors[0], strict=True))
     inputs = {rank: own[0].view(-1) for rank, own in enumerate(tensors)}
-    time = functools.partial(microseconds, ranks, inputs=inputs)
     floor = case.world * moved / copy_rate(ranks.devices[0])
-    return {"shape": shape, "floor": floor, "fused": time(ours), "unfused": time(theirs)}
+    return {"shape": shape, "floor": floor, **in_turns(ranks, {"fused": ours, "unfused": theirs}, inputs)}
 
 
 def measure(case: Case, folder: Path) -> Iterator[dict[str, object]]:

@@ -5,7 +5,7 @@ import functools
 import itertools
 import statistics
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,8 @@ REPLAYS = 7
 FINALISTS = 2
 CHECKED_CALLS = 3
 WRITTEN_BYTES = 4096
+
+Launch = Callable[[int, ctypes.c_void_p], object]
 
 
 @functools.cache
@@ -44,7 +46,7 @@ class Entry:
 
     contender: str
     shape: str
-    launch: Callable[[int, ctypes.c_void_p], object]
+    launch: Launch
     """Queues one call of a rank on a stream, which is also PyTorch's current one."""
     own: bool = True
     """Whether the contender would choose the shape itself."""
@@ -102,15 +104,20 @@ def calls_within(length: tuple[int, int], microseconds: float) -> int:
     return max(1, min(length[0], int(length[1] / microseconds)))
 
 
-def microseconds(
-    ranks: Ranks, launch: Callable[[int, ctypes.c_void_p], object], inputs: Copies | None = None
-) -> float:
-    """Of one call whose grids are known to fit."""
-    entry = Entry("Tutti", "", launch)
-    with closing(Graphs(ranks, entry, 1, inputs)) as single:
-        estimate = min(single.replay(), single.replay())
-    with closing(Graphs(ranks, entry, calls_within(FULL, estimate), inputs)) as graphs:
-        return statistics.median(graphs.replay() for _ in range(REPLAYS))
+def in_turns(ranks: Ranks, launches: dict[str, Launch], inputs: Copies | None = None) -> dict[str, float]:
+    """The microseconds of one call of each, whose grids are known to fit.
+
+    They take turns at each replay, since a GPU that has worked for a while lowers its clock to save power.
+    """
+    with ExitStack() as stack:
+        recorded = {}
+        for name, launch in launches.items():
+            entry = Entry("Tutti", name, launch)
+            with closing(Graphs(ranks, entry, 1, inputs)) as single:
+                calls = calls_within(FULL, min(single.replay(), single.replay()))
+            recorded[name] = stack.enter_context(closing(Graphs(ranks, entry, calls, inputs)))
+        rounds = [{name: graphs.replay() for name, graphs in recorded.items()} for _ in range(REPLAYS)]
+    return {name: statistics.median(times[name] for times in rounds) for name in launches}
 
 
 class Timer:

@@ -7,11 +7,11 @@ import torch
 from models.cases import Shape
 from peers.ours import Group
 from peers.ranks import Ranks
-from peers.timing import microseconds
+from peers.timing import Launch, in_turns
 from torch import Tensor
 
 from . import tiled
-from .workshop import SHAPES, Launch, Result, Workshop, random, rotating, verify, warm_up
+from .workshop import SHAPES, Result, Workshop, random, rotating, verify, warm_up
 
 SCALED = Path(__file__).with_name("scaled_matmul.tutti")
 INVARIANT = ("--set", "batch-invariant=true")
@@ -26,25 +26,23 @@ class Contest:
         self.weights, self.out = rotating(w), random(shape["M"], shape["N"])
         self.wanted = self.x.float() @ w.float().T
 
-    def _time(self, name: str, launch: Launch) -> float:
-        verify(self.ranks, name, launch, [self.out], [self.wanted])
-        return microseconds(self.ranks, launch)
-
-    def ours(self, bundle: Path, *scales: Tensor) -> float:
+    def ours(self, bundle: Path, *scales: Tensor) -> Launch:
         kernel = self.group.load(bundle)
-        return self._time(
-            bundle.name,
-            lambda rank, stream: self.group.call(
-                kernel, rank, self.shape, [self.x, next(self.weights), *scales, self.out]
-            )(stream),
-        )
+        return lambda rank, stream: self.group.call(
+            kernel, rank, self.shape, [self.x, next(self.weights), *scales, self.out]
+        )(stream)
 
-    def theirs(self, name: str, linear: Callable[[Tensor, Tensor, Tensor], object]) -> float:
+    def theirs(self, linear: Callable[[Tensor, Tensor, Tensor], object]) -> Launch:
         def launch(*_: object) -> None:
             linear(self.x, next(self.weights), self.out)
 
         warm_up(self.ranks, launch)
-        return self._time(name, launch)
+        return launch
+
+    def hold(self, launches: dict[str, Launch]) -> Result:
+        for name, launch in launches.items():
+            verify(self.ranks, name, launch, [self.out], [self.wanted])
+        return {"shape": self.shape, **in_turns(self.ranks, launches)}
 
 
 def tuned(workshop: Workshop, source: str | Path, shape: Shape, *options: str) -> Path:
@@ -56,14 +54,15 @@ def plain(workshop: Workshop) -> Iterator[Result]:
     untuned = workshop.bundle("matmul", 1)
     for shape in SHAPES:
         contest = Contest(shape, torch.bfloat16)
-        yield {
-            "shape": shape,
-            "cuBLAS": contest.theirs("cuBLAS", lambda x, w, out: torch.mm(x, w.T, out=out)),
-            "Triton": contest.theirs("Triton", tiled.linear),
-            "Untuned": contest.ours(untuned),
-            "Tuned": contest.ours(tuned(workshop, "matmul", shape)),
-            "Batch-invariant": contest.ours(tuned(workshop, "matmul", shape, *INVARIANT)),
-        }
+        yield contest.hold(
+            {
+                "cuBLAS": contest.theirs(lambda x, w, out: torch.mm(x, w.T, out=out)),
+                "Triton": contest.theirs(tiled.linear),
+                "Untuned": contest.ours(untuned),
+                "Tuned": contest.ours(tuned(workshop, "matmul", shape)),
+                "Batch-invariant": contest.ours(tuned(workshop, "matmul", shape, *INVARIANT)),
+            }
+        )
 
 
 def scaled_at(workshop: Workshop, shape: Shape) -> Result:
@@ -74,11 +73,8 @@ def scaled_at(workshop: Workshop, shape: Shape) -> Result:
     def linear(x: Tensor, w: Tensor, out: Tensor) -> None:
         torch._scaled_mm(x, w.T, rows[:, None], columns[None, :], out_dtype=out.dtype, out=out)
 
-    return {
-        "shape": shape,
-        "`torch._scaled_mm`": contest.theirs("_scaled_mm", linear),
-        "Tuned": contest.ours(tuned(workshop, SCALED, shape), rows, columns),
-    }
+    ours = contest.ours(tuned(workshop, SCALED, shape), rows, columns)
+    return contest.hold({"`torch._scaled_mm`": contest.theirs(linear), "Tuned": ours})
 
 
 def scaled(workshop: Workshop) -> Iterator[Result]:

@@ -7,7 +7,7 @@ import torch
 from models.cases import Shape
 from peers.ours import Group
 from peers.ranks import Ranks
-from peers.timing import microseconds
+from peers.timing import in_turns
 from torch import Tensor
 
 from .workshop import SHAPES, Result, Workshop, random, rotating, share_of_gpu, verify, warm_up
@@ -91,8 +91,7 @@ def compare(workshop: Workshop, kernel: str, shape: Shape) -> Result:
     for name, launch in launches.items():
         verify(ranks, name, launch, layer.out, layer.wanted())
     inputs = {rank: x.view(-1) for rank, x in enumerate(layer.x)}
-    times = {name: microseconds(ranks, launch, inputs) for name, launch in launches.items()}
-    return {"kernel": kernel, "shape": shape, **times}
+    return {"kernel": kernel, "shape": shape, **in_turns(ranks, launches, inputs)}
 
 
 def measure(workshop: Workshop) -> Iterator[Result]:

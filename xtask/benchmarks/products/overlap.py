@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from .workshop import Result, Workshop
 
-WORLD, ROWS, WIDTH, GRAIN = 2, 1024, 4096, 256
+WORLD, ROWS, WIDTH, GRAIN = 2, 2048, 4096, 256
 # Each kernel, its collective, and the dimension that lengthens its product and not its message.
 KERNELS = [("all_gather_matmul", "all_gather", "N"), ("matmul_reduce_scatter", "reduce_scatter", "K")]
 

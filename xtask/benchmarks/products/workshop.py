@@ -1,6 +1,5 @@
 """Tuning, compiling and timing, with the tables and bundles kept in one folder."""
 
-import ctypes
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -9,15 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from models.cases import Shape
+from models.cases import KERNELS, Shape
 from models.command import tutti
-from models.tuning import target
+from models.tuning import describe, target
 from models.unfused import agrees
 from peers.ranks import Ranks
-from peers.timing import Entry, Graphs
+from peers.timing import Entry, Graphs, Launch
 from torch import Tensor
 
-Launch = Callable[[int, ctypes.c_void_p], object]
 Result = dict[str, object]
 # A square, and Llama-70B's layers split across eight ranks.
 SHAPES: list[Shape] = [
@@ -49,7 +47,11 @@ class Workshop:
 
     def table(self, source: str | Path, world: int, shape: Shape, *options: object) -> Path:
         table = self._path(source, world, shape, *options, "table")
-        self._on_gpu("tune", source, world, shape, *options, "--budget", f"{self.budget}s", "-o", table)
+        search = ["--budget", f"{self.budget}s", "--trials", f"{table}.csv", "-o", table]
+        self._on_gpu("tune", source, world, shape, *options, *search)
+        if "--host-link" not in options:
+            text = source if isinstance(source, Path) else KERNELS / "library" / f"{source}.tutti"
+            describe(Path(f"{table}.csv"), text, world, shape)
         return table
 
     def bundle(self, source: str | Path, world: int, *options: object, table: Path | None = None) -> Path:

@@ -21,7 +21,7 @@ const PRODUCT_TILES: [(u32, u32); 8] =
 const PRODUCT_DEPTHS: [u32; 3] = [32, 64, 128];
 /// For those that are staged: the threads, the rows and the columns, the lines of depth, and the stages. Tiles of
 /// 128 threads with few stages leave room for two blocks. Few rows are bound by reading the other factor.
-const STAGED_TILES: [[u32; 5]; 13] = [
+const STAGED_TILES: [[u32; 5]; 14] = [
     [256, 128, 256, 1, 4],
     [256, 256, 128, 1, 4],
     [256, 128, 128, 1, 6],
@@ -32,6 +32,7 @@ const STAGED_TILES: [[u32; 5]; 13] = [
     [128, 32, 64, 2, 4],
     [128, 32, 64, 2, 8],
     [256, 16, 128, 2, 5],
+    [128, 16, 128, 1, 6],
     [128, 16, 64, 2, 5],
     [128, 16, 64, 4, 5],
     [128, 8, 64, 2, 6],
@@ -40,7 +41,7 @@ const STAGED_TILES: [[u32; 5]; 13] = [
 const MOST_SPLIT: u32 = 32;
 /// Blocks are set aside for the exchanges of tiles with at least so many elements, in these 32nds of the grid.
 const LEAST_OVERLAPPED: u32 = 128 * 128;
-const SIDE_BLOCKS: [u8; 4] = [0, 1, 2, 4];
+const SIDE_BLOCKS: [u8; 5] = [0, 1, 2, 3, 4];
 
 /// A configuration under each worthwhile value of one choice.
 type Variation = fn(&Space, Config) -> Vec<Config>;

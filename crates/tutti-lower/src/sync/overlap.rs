@@ -1,7 +1,8 @@
 //! Gives a product and its exchange a parallel loop each, so that they can have different tiles, and run on different blocks.
 //!
 //! One tile of the source is [outlined](outline): an earlier loop computes it into local scratch, and the source's loop
-//! loads it from there. [Addressed counters](counters) tell which rows have arrived, so no barrier stands between the two.
+//! loads it from there. Where they run on different blocks, [addressed counters](counters) tell which rows have arrived.
+//! Where every block runs one and then the other, a barrier between them costs less than a post or a wait for each tile.
 //!
 //! - A factor that comes from a collective is outlined, so that it crosses the link once and not for every tile that uses it.
 //! - A product is outlined if it has more columns than a tile can, or has a rank axis and is exchanged, or is exchanged
@@ -14,7 +15,8 @@ mod outline;
 mod twins;
 
 use tutti_ir::{
-    AxisId, Blocks, Class, Config, Dialect, Extent, Kernel, Op, OpKind, Shapes, Value, Verified,
+    AxisId, Blocks, Class, Config, Dialect, Extent, Kernel, Op, OpKind, Protocol, Scope, Shapes,
+    Value, Verified,
 };
 
 use self::counters::MOST_SITES;
@@ -137,6 +139,7 @@ fn size_exchange(
     let (shapes, mut axes) = (Shapes::of(kernel), kernel.body.ops[position].kind.axes().to_vec());
     let parts = match config.share() {
         Some(_) if config.reduces_in_memory() => 1,
+        Some(_) if config.by_rank == Some(true) && config.protocol == Some(Protocol::Staged) => 1,
         Some(_) if config.by_rank != Some(false) => 2,
         _ => kernel.world.max(2),
     };
@@ -165,5 +168,13 @@ fn finish(mut own: Outlined, config: &Config, site: u32) -> Option<Kernel> {
         let blocks = if multiplies(op) { Blocks::Others } else { Blocks::First };
         own.kernel.axes[op.kind.axes()[0]].blocks = config.share().map_or(Blocks::All, blocks);
     }
-    Verified::new(counters::insert(own, site)).ok().map(Verified::into_inner)
+    let kernel = if config.share().is_some() {
+        counters::insert(own, site)
+    } else {
+        let (kind, location) =
+            (OpKind::LocalBarrier(Scope::Grid), own.kernel.body.ops[own.reader].location);
+        own.kernel.body.ops.insert(own.reader, Op::new(kind, vec![], vec![], location));
+        own.kernel
+    };
+    Verified::new(kernel).ok().map(Verified::into_inner)
 }

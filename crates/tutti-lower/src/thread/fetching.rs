@@ -7,7 +7,7 @@ use tutti_abi::{Access, Size, Tensor};
 use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, HAS_STAGES};
 use tutti_ir::staging::Factor;
 use tutti_ir::thread::{Effect, Pure, Reg, Sign, Ty};
-use tutti_ir::{Compare, Feed, Index, SecondaryMap, VECTOR_BYTES, Value};
+use tutti_ir::{Compare, Dialect, Extent, Feed, Index, OpKind, SecondaryMap, VECTOR_BYTES, Value};
 
 use super::frame::Frame;
 use super::positions::is_first_copy;
@@ -57,36 +57,49 @@ impl Fetch {
         Some(Tensor { access: Access::Map, shape, ..kernel.tiles.tensor(place.tensor).clone() })
     }
 
-    /// Whether TMA gives this tile what it needs. It starts only at a whole vector, and knows nothing of where a loop ends.
-    fn suits(&self, code: &mut Builder, frame: &Frame, map: u32) -> Reg {
-        let (tiles, indices) = (&frame.kernel.tiles, self.load.indices().collect::<Vec<_>>());
-        let (shape, lengths) = (
-            &tiles.moved_type(&self.load).shape,
-            &tiles.tensor(self.load.place().expect(HAS_STAGES).tensor).shape,
-        );
-        let axis = indices
-            .iter()
-            .position(|own| own.0 == Index::Range(shape.len() as u32 - 1))
-            .expect(HAS_STAGES);
-        let (depth, start, length) = (
-            frame.current(code, shape[shape.len() - 1]),
-            frame.scalar(indices[axis].1),
-            frame.size(code, &lengths[axis]),
-        );
+    /// The tensor's axis along the depth, and the tile's extent there.
+    fn depth(&self, frame: &Frame) -> (usize, Extent) {
+        let shape = &frame.kernel.tiles.moved_type(&self.load).shape;
+        let last = shape.len() - 1;
+        let axis = self.load.indices().position(|own| own.0 == Index::Range(last as u32));
+        (axis.expect(HAS_STAGES), shape[last])
+    }
+
+    /// TMA starts only at a whole vector, and knows nothing of where a loop ends. These tell whether every tile is sure to
+    /// start so, and to be short only where the tensor ends.
+    fn is_sure(&self, frame: &Frame) -> [bool; 2] {
+        let regular = |axis| frame.enclosure(&self.load, axis).filter(|own| own.is_regular);
+        let (dense, (_, start)) = self.load.indices().enumerate().last().expect(HAS_STAGES);
+        let step = match frame.definitions[start].and_then(|op| op.kind.as_tile()) {
+            Some(&OpKind::Const(value)) => Some(value),
+            _ => regular(dense).map(|own| frame.kernel.tiles.length(Extent::Tile(own.axis)).into()),
+        };
+        let (axis, extent) = self.depth(frame);
+        [
+            step.is_some_and(|own| own.is_multiple_of(self.vector())),
+            matches!(extent, Extent::Fixed(_)) || regular(axis).is_some(),
+        ]
+    }
+
+    fn vector(&self) -> u64 {
+        (VECTOR_BYTES / self.factor.dtype.bytes()).into()
+    }
+
+    /// Whether TMA gives this tile what it needs, if there is a map.
+    fn suits(&self, code: &mut Builder, frame: &Frame) -> Reg {
+        let (indices, (axis, extent)) =
+            (self.load.indices().collect::<Vec<_>>(), self.depth(frame));
+        let lengths = &frame.kernel.tiles.tensor(self.load.place().expect(HAS_STAGES).tensor).shape;
+        let (depth, length) = (frame.current(code, extent), frame.size(code, &lengths[axis]));
         let covered = code.resize(depth.length, Ty::I64);
         let last_start = code.sub(length, covered);
-        let reaches_end = code.is(start, Compare::Ge, last_start);
-        let is_whole = frame.enclosure(&self.load, axis).is_some_and(|own| own.is_whole);
-        let ends_alike =
-            if is_whole { code.bool(true) } else { code.or(depth.is_whole, reaches_end) };
-        let skew = code.with(
-            Pure::And,
-            frame.scalar(indices[indices.len() - 1].1),
-            (VECTOR_BYTES / self.factor.dtype.bytes() - 1).into(),
-        );
-        let exists = code.argument(map - 1);
-        let all = [code.test(exists, Compare::Ne, 0), code.test(skew, Compare::Eq, 0), ends_alike];
-        all[1..].iter().fold(all[0], |all, &own| code.and(all, own))
+        let reaches_end = code.is(frame.scalar(indices[axis].1), Compare::Ge, last_start);
+        let skew =
+            code.with(Pure::And, frame.scalar(indices[indices.len() - 1].1), self.vector() - 1);
+        let found = [code.test(skew, Compare::Eq, 0), code.or(depth.is_whole, reaches_end)];
+        let sure = self.is_sure(frame).map(|own| code.bool(own));
+        let [starts, ends] = [0, 1].map(|which| code.or(sure[which], found[which]));
+        code.and(starts, ends)
     }
 
     fn copy_boxes(&self, code: &mut Builder, frame: &Frame, map: u32, stage: Stage) {
@@ -131,39 +144,72 @@ pub fn tensor_maps(kernel: &BlockKernel) -> Vec<Tensor> {
     maps
 }
 
-/// Fills the next stage for `product`. `maps` are the kernel's.
-pub fn fill(code: &mut Builder, frame: &Frame, ring: Ring, maps: &[Tensor], product: &BlockOp) {
+/// Whether the launch has each of the tensor maps at these `words`.
+pub fn exist(code: &mut Builder, words: &[u32]) -> Reg {
+    words.iter().fold(code.bool(true), |all, &word| {
+        let flag = code.argument(word - 1);
+        let exists = code.test(flag, Compare::Ne, 0);
+        code.and(all, exists)
+    })
+}
+
+/// Whether TMA can fill every stage of the kernel, in a launch that has all its tensor maps.
+pub fn always_suits(frame: &Frame) -> bool {
+    let products = frame.kernel.tiles.body.walk().filter(|op| op.kind == BlockOpKind::StagedDot);
+    products
+        .flat_map(|product| Fetch::both(frame.kernel, &frame.definitions, product))
+        .all(|fetch| fetch.map(frame.kernel).is_some() && fetch.is_sure(frame) == [true; 2])
+}
+
+/// How one copy of the producers' code fills the stages.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filling {
+    /// One thread starts TMA's copies, and the others have ended. Its loop is short enough to stay ahead of the tensor cores.
+    ByMaps,
+    /// All threads copy.
+    ByThreads,
+    /// Whichever of the two suits each stage.
+    Either,
+}
+
+/// Fills the next stage for `product`.
+pub fn fill(code: &mut Builder, frame: &Frame, ring: Ring, filling: Filling, product: &BlockOp) {
     let fetches = Fetch::both(frame.kernel, &frame.definitions, product);
     if code.target.feed == Some(Feed::Copies) {
         return fill_ahead(code, frame, ring, &fetches);
     }
+    let maps = tensor_maps(frame.kernel);
     let word = |fetch: &Fetch| {
-        Some(
-            frame.arguments.maps
-                [maps.iter().position(|own| Some(own) == fetch.map(frame.kernel).as_ref())?],
-        )
+        let map = fetch.map(frame.kernel).filter(|_| filling != Filling::ByThreads)?;
+        Some(frame.arguments.maps[maps.iter().position(|own| *own == map)?])
     };
     let Some(words) = fetches.iter().map(word).collect::<Option<Vec<u32>>>() else {
         return fill_together(code, frame, ring, &fetches);
     };
-    let [a, b] = [0, 1].map(|which| fetches[which].suits(code, frame, words[which]));
-    let (both, is_first) = (code.and(a, b), is_first_copy(code, WARPGROUP - 1));
+    let start_copies = |code: &mut Builder| {
+        let lines: u32 =
+            fetches.iter().map(|own| own.factor.copied().iter().product::<u32>()).sum();
+        let (stage, bytes) = (ring.next(code), code.i32(lines * LINE_BYTES));
+        code.start(Async::ArriveExpecting, &[], &[stage.full, bytes]);
+        fetches.iter().zip(&words).for_each(|(own, &map)| own.copy_boxes(code, frame, map, stage));
+    };
+    if filling == Filling::ByMaps {
+        ring.await_room_or_end(code);
+        start_copies(code);
+        return ring.advance(code);
+    }
+    let both = fetches.iter().fold(exist(code, &words), |all, fetch| {
+        let suits = fetch.suits(code, frame);
+        code.and(all, suits)
+    });
+    let is_first = is_first_copy(code, WARPGROUP - 1);
     code.either(both, |code, both| {
         if !both {
             return fill_together(code, frame, ring, &fetches);
         }
         code.when(is_first, |code| {
             ring.await_room(code);
-            ring.unless_stopped(code, |code| {
-                let lines: u32 =
-                    fetches.iter().map(|own| own.factor.copied().iter().product::<u32>()).sum();
-                let (stage, bytes) = (ring.next(code), code.i32(lines * LINE_BYTES));
-                code.start(Async::ArriveExpecting, &[], &[stage.full, bytes]);
-                fetches
-                    .iter()
-                    .zip(&words)
-                    .for_each(|(fetch, &map)| fetch.copy_boxes(code, frame, map, stage));
-            });
+            ring.unless_stopped(code, start_copies);
         });
         ring.unless_stopped(code, |code| ring.advance(code));
     });
@@ -210,10 +256,25 @@ fn fill_together(code: &mut Builder, frame: &Frame, ring: Ring, fetches: &[Fetch
     });
 }
 
-/// Both roles meet, and what the consumers have seen is then there for TMA too.
-pub fn gate(code: &mut Builder) {
+/// The producers wait for the copies that are on their way. Those that stand in for TMA have done so already.
+pub fn finish(code: &mut Builder, ring: Ring, filling: Filling) {
+    match filling {
+        Filling::ByMaps => ring.await_boxes(code),
+        Filling::Either => {
+            let is_first = is_first_copy(code, WARPGROUP - 1);
+            code.when(is_first, |code| ring.await_boxes(code));
+        }
+        Filling::ByThreads if code.target.feed == Some(Feed::Copies) => {
+            code.start(Async::AwaitCopies, &[], &[])
+        }
+        Filling::ByThreads => {}
+    }
+}
+
+/// Both roles meet, and what the consumers have seen is then there for TMA too. Only producers have a `filling`.
+pub fn gate(code: &mut Builder, filling: Option<Filling>) {
     code.effect(Effect::BlockBarrier, &[]);
-    if code.consumer.is_none() && code.target.feed == Some(Feed::TensorMaps) {
+    if filling.is_some_and(|own| own != Filling::ByThreads) {
         code.start(Async::FenceProxy, &[1], &[]);
     }
 }

@@ -6,7 +6,7 @@ use tutti_abi::{ArgumentLayout, DType, Size};
 use tutti_ir::block::{BlockKernel, BlockOp};
 use tutti_ir::layout::Layout;
 use tutti_ir::thread::{Pure, Reg, Sign, Ty};
-use tutti_ir::{AxisId, EntitySet, Extent, Index, OpKind, SecondaryMap, Value};
+use tutti_ir::{AxisId, EntitySet, Extent, Index, SecondaryMap, Value};
 
 use super::ramps::Ramps;
 use crate::builder::Builder;
@@ -33,8 +33,6 @@ pub struct Frame<'a> {
     pub in_parallel_loop: bool,
     /// The indices of the parallel loop, within it.
     pub origin: Option<Vec<Value>>,
-    /// Whether parallel loops take their tiles in groups of rows. Where rows are awaited, those must come one by one.
-    pub groups_rows: bool,
     /// The words of loads that were issued in the iteration before, by their results.
     pub fetched: HashMap<Value, Vec<Reg>>,
     /// The elements of each value that this thread holds.
@@ -56,8 +54,6 @@ impl<'a> Frame<'a> {
             varying: kernel.varying(),
             in_parallel_loop: false,
             origin: None,
-            groups_rows: kernel.pipeline.is_some()
-                && kernel.tiles.body.walk().all(|op| !op.is(&OpKind::Post)),
             fetched: HashMap::new(),
             registers,
             current,

@@ -31,7 +31,28 @@ pub fn await_count(
     afterwards.into_iter().for_each(|effect| code.effect(effect, &[]));
 }
 
-/// All this rank's blocks meet. The last to arrive runs `lead`, and then lets the others go.
+/// All this rank's blocks meet. The first block adds so much that the last arrival flips the sum's top bit, so
+/// the others see that arrival itself, and nothing has to be put back.
+pub fn barrier(code: &mut Builder, line: u32) {
+    const TOP: u64 = 1 << 31;
+    let (state, first) = (code.argument(ArgumentLayout::STATE), is_first_copy(code, u32::MAX));
+    let (failed, rank) = (code.zeroed(Ty::I1), code.argument(ArgumentLayout::RANK));
+    code.when(first, |code| {
+        let (block, blocks, one) = (code.block(), code.blocks(), code.i32(1));
+        let (leads, above) = (code.test(block, Compare::Eq, 0), code.i32(TOP as u32 + 1));
+        let rest = code.sub(above, blocks);
+        let operands =
+            [code.with(Pure::Add, state, state::ARRIVALS.into()), code.select(leads, rest, one)];
+        let before = code.observe(Effect::FetchAdd, &operands, &[Ty::I32])[0];
+        let top = code.with(Pure::And, before, TOP);
+        let flipped = code.with(Pure::Xor, top, TOP);
+        let blame = (Fault { kind: FaultKind::Grid, line }, failed, rank);
+        await_count(code, blame, Memory::Ordered(Reach::Device), (state, state::ARRIVALS), flipped);
+    });
+    end_together_if(code, failed);
+}
+
+/// The same, but the last block to arrive runs `lead`, and then lets the others go.
 pub fn as_grid(code: &mut Builder, line: u32, lead: impl Fn(&mut Builder)) {
     let (state, first) = (code.argument(ArgumentLayout::STATE), is_first_copy(code, u32::MAX));
     let (next, last) = (code.zeroed(Ty::I32), code.zeroed(Ty::I1));

@@ -1,9 +1,9 @@
 //! How a loop counts. Its bounds are scalars, so all threads of a block go the same way.
 
 use tutti_abi::Share;
-use tutti_ir::block::{BlockOp, BlockOpKind};
+use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind};
 use tutti_ir::thread::{Pure, Reg, Sign, Ty, Var};
-use tutti_ir::{AxisId, Blocks, Compare, Dialect, Extent, Value};
+use tutti_ir::{AxisId, Blocks, Compare, Dialect, Extent, OpKind, Value};
 
 use super::frame::{Current, Frame};
 use crate::builder::Builder;
@@ -55,8 +55,36 @@ impl Counter for Steps {
     }
 }
 
-/// The blocks that multiply at one time then read about as many rows of one factor as of the other, and so the fewest.
-const GROUPED_ROWS: u64 = 2048;
+/// In a kernel with a pipeline, the tiles of the parallel loop `op` go down so many rows of tiles before they go across. It has
+/// `rows` of them, and so many `blocks` have a tile.
+///
+/// The tiles at work at one time then form about a square, and so read the fewest rows of the two factors.
+fn group_of_rows(
+    code: &mut Builder,
+    kernel: &BlockKernel,
+    op: &BlockOp,
+    [rows, blocks]: [Reg; 2],
+) -> Option<Reg> {
+    let is_staged = |op: &&BlockOp| op.kind == BlockOpKind::StagedDot;
+    let counts = kernel.tiles.body.walk().any(|op| op.is(&OpKind::Post));
+    // Flags pair up the tiles of different loops by their numbers, and a kernel that has counters has none of those.
+    let product =
+        if counts { op.walk().find(is_staged) } else { kernel.tiles.body.walk().find(is_staged) };
+    let [height, width] = kernel.staging(product?)?.factors.map(|own| own.shape.count());
+    let mut group = code.i64(1);
+    for least in [4, 16, 64] {
+        let side = (2 * least * width / height).isqrt().next_power_of_two();
+        let (are_enough, side) =
+            (code.test(blocks, Compare::Ge, least.into()), code.i64(side.into()));
+        group = code.select(are_enough, side, group);
+    }
+    if counts {
+        let most = code.with(Pure::Div(Sign::Unsigned), rows, Share::LEAST_GROUPS);
+        let most = code.with(Pure::Max(Sign::Unsigned), most, 1);
+        group = code.op2(Pure::Min(Sign::Unsigned), group, most);
+    }
+    Some(group)
+}
 
 /// Makes `number` its quotient, and gives the remainder.
 fn divide(code: &mut Builder, number: &mut Reg, by: Reg) -> Reg {
@@ -90,8 +118,8 @@ pub struct Tiles {
     stride: Reg,
     end: Reg,
     runs: Reg,
-    /// Tiles go down a group of so many rows of tiles before they go across.
-    group: u64,
+    /// See [`group_of_rows`].
+    group: Option<Reg>,
 }
 
 impl Tiles {
@@ -119,10 +147,11 @@ impl Tiles {
         };
         let has_tile = code.is(first, Compare::Lt, end);
         let group = match spans[..] {
-            [.., ref rows, _] if frame.groups_rows && !frame.in_parallel_loop => {
-                GROUPED_ROWS.div_ceil(rows.size)
+            [.., ref rows, _] if frame.kernel.pipeline.is_some() && !frame.in_parallel_loop => {
+                let counts = [count(code, rows), code.op2(Pure::Min(Sign::Unsigned), stride, end)];
+                group_of_rows(code, frame.kernel, op, counts)
             }
-            _ => 1,
+            _ => None,
         };
         Self {
             spans,
@@ -142,14 +171,14 @@ impl Tiles {
             positions.insert(0, divide(code, &mut number, count));
         }
         positions.insert(0, number);
-        if let ([.., rows, columns], [.., row, column], 2..) =
+        if let ([.., rows, columns], [.., row, column], Some(group)) =
             (&self.spans[..], &mut positions[..], self.group)
         {
             let (rows, columns) = (count(code, rows), count(code, columns));
-            let below = code.with(Pure::Rem(Sign::Unsigned), *row, self.group);
+            let below = code.op2(Pure::Rem(Sign::Unsigned), *row, group);
             let (top, earlier) = (code.sub(*row, below), code.mul(below, columns));
             let left = code.sub(rows, top);
-            let height = code.with(Pure::Min(Sign::Unsigned), left, self.group);
+            let height = code.op2(Pure::Min(Sign::Unsigned), left, group);
             *column = code.add(earlier, *column);
             let down = divide(code, column, height);
             *row = code.add(top, down);

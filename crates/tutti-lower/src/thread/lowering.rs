@@ -9,7 +9,7 @@ use tutti_ir::{Binary, Class, Compare, Dialect, Extent, OpKind, Route, Scope, Va
 use super::conversions::convert_layout;
 use super::counters::Counters;
 use super::exchange::{self, Buffers, Epochs};
-use super::fetching::{self, tensor_maps};
+use super::fetching::{self, Filling, tensor_maps};
 use super::flags::Flags;
 use super::frame::{Current, Frame};
 use super::loops::{Counter, Steps, Tiles, masked_axis};
@@ -87,7 +87,7 @@ pub fn run(kernel: &Placed, options: Options) -> Result<Threads, LowerError> {
     }
     lowering.printer = kernel.tiles.has_prints().then(|| Printer::begin(&mut code));
     match ring {
-        Some(ring) => lowering.in_roles(&mut code, ring, &tensor_maps)?,
+        Some(ring) => lowering.in_roles(&mut code, ring)?,
         None => lowering.body(&mut code)?,
     }
     let (shared_bytes, (registers, variables, body)) = (kernel.shared_bytes(), code.finish());
@@ -148,8 +148,7 @@ struct Lowering<'a> {
 enum Role {
     /// That of all threads, in a kernel with no pipeline.
     Alone,
-    /// With the kernel's tensor maps.
-    Producer(Vec<Tensor>),
+    Producer(Filling),
     /// If each staged product is left running until the next has begun, the stage that it holds.
     Consumer(Option<Held>),
 }
@@ -170,19 +169,12 @@ impl Lowering<'_> {
     }
 
     /// The last warpgroup runs what it takes to fill the stages, and the other threads all the rest.
-    fn in_roles(
-        &mut self,
-        code: &mut Builder,
-        ring: Ring,
-        maps: &[Tensor],
-    ) -> Result<(), LowerError> {
+    fn in_roles(&mut self, code: &mut Builder, ring: Ring) -> Result<(), LowerError> {
         let (produces, mut outcome) = (ring.produces(code), Ok(()));
         code.either(produces, |code, produces| {
             ring.set_registers(code, produces);
             let own = if produces {
-                self.role = Role::Producer(maps.into());
-                self.sequence(code, &producer::slice(self.frame.kernel).ops)
-                    .map(|()| ring.drain(code))
+                self.producers(code, ring)
             } else {
                 (self.role, code.consumer) =
                     (Role::Consumer(None), Some(Consumer::new(code, ring.pipeline)));
@@ -191,6 +183,39 @@ impl Lowering<'_> {
             outcome = std::mem::replace(&mut outcome, Ok(())).and(own);
         });
         outcome
+    }
+
+    /// Where only the launch's tensors decide whether TMA can be used, that is asked once, and each way has its own code.
+    fn producers(&mut self, code: &mut Builder, ring: Ring) -> Result<(), LowerError> {
+        let maps = &self.frame.arguments.maps;
+        if maps.is_empty() {
+            return self.produce(code, ring, Filling::ByThreads);
+        } else if !fetching::always_suits(&self.frame) {
+            return self.produce(code, ring, Filling::Either);
+        }
+        let (exist, mut outcome) = (fetching::exist(code, maps), Ok(()));
+        code.either(exist, |code, exist| {
+            if exist {
+                Ring::keep_one_producer(code);
+            }
+            if outcome.is_ok() {
+                let filling = if exist { Filling::ByMaps } else { Filling::ByThreads };
+                outcome = self.produce(code, ring, filling);
+            }
+        });
+        outcome
+    }
+
+    fn produce(
+        &mut self,
+        code: &mut Builder,
+        ring: Ring,
+        filling: Filling,
+    ) -> Result<(), LowerError> {
+        self.role = Role::Producer(filling);
+        self.sequence(code, &producer::slice(self.frame.kernel).ops)?;
+        fetching::finish(code, ring, filling);
+        Ok(())
     }
 
     /// Computes what needs no memory first of all, while the previous launch or a peer is awaited.
@@ -277,13 +302,16 @@ impl Lowering<'_> {
             }
             BlockOpKind::Alloc(_) | BlockOpKind::Dealloc(_) | BlockOpKind::Fetch(_) => {}
             BlockOpKind::StagedDot => match (&self.role, self.ring.expect(HAS_STAGES)) {
-                (Role::Producer(maps), ring) => fetching::fill(code, frame, ring, maps, op),
+                (&Role::Producer(filling), ring) => fetching::fill(code, frame, ring, filling, op),
                 (&Role::Consumer(held), ring) => {
                     results.push(staged::dot(code, frame, ring, held, op))
                 }
                 (Role::Alone, _) => unreachable!("a kernel with a pipeline has roles"),
             },
-            BlockOpKind::Gate => fetching::gate(code),
+            BlockOpKind::Gate => match self.role {
+                Role::Producer(filling) => fetching::gate(code, Some(filling)),
+                _ => fetching::gate(code, None),
+            },
             &BlockOpKind::SharedStore(id) => {
                 shared::store(code, frame, op, &frame.kernel.buffers[id])
             }
@@ -386,7 +414,7 @@ impl Lowering<'_> {
                 nothing(self.flags.lower(code, frame, op, sync))
             }
             OpKind::LocalBarrier(Scope::Block) => nothing(code.barrier()),
-            OpKind::LocalBarrier(Scope::Grid) => nothing(grid::as_grid(code, line, |_| {})),
+            OpKind::LocalBarrier(Scope::Grid) => nothing(grid::barrier(code, line)),
             OpKind::Post | OpKind::Await => {
                 nothing(self.counters.expect("the kernel has counters").lower(code, frame, op))
             }

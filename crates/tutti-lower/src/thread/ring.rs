@@ -148,9 +148,7 @@ impl Ring {
                 let is_empty = try_wait(code, stage.empty, earlier);
                 let waits = code.not(is_empty);
                 code.when(waits, |code| {
-                    let flag = code.i32(self.pipeline.stop_flag());
-                    let flag = code.load(Memory::SharedPolled, flag, 0, Ty::I32);
-                    let stops = code.test(flag, Compare::Ne, 0);
+                    let stops = self.must_stop(code);
                     code.set(self.stopped, stops);
                 });
                 let stopped = code.get(self.stopped);
@@ -160,27 +158,57 @@ impl Ring {
         });
     }
 
+    /// The same for the only producer thread, which ends instead. Its loops then carry nothing that a poll decides.
+    pub fn await_room_or_end(self, code: &mut Builder) {
+        let (stage, phase) = (self.next(code), code.get(self.phase));
+        let earlier = code.with(Pure::Xor, phase, 1);
+        code.repeat(|code| {
+            let is_empty = try_wait(code, stage.empty, earlier);
+            let waits = code.not(is_empty);
+            code.when(waits, |code| {
+                let stops = self.must_stop(code);
+                code.when(stops, |code| {
+                    self.await_boxes(code);
+                    code.effect(Effect::Exit, &[]);
+                });
+            });
+            waits
+        });
+    }
+
+    fn must_stop(self, code: &mut Builder) -> Reg {
+        let flag = code.i32(self.pipeline.stop_flag());
+        let flag = code.load(Memory::SharedPolled, flag, 0, Ty::I32);
+        code.test(flag, Compare::Ne, 0)
+    }
+
     pub fn unless_stopped(self, code: &mut Builder, work: impl FnOnce(&mut Builder)) {
         let stopped = code.get(self.stopped);
         let goes_on = code.not(stopped);
         code.when(goes_on, work);
     }
 
-    /// A producer's last step. If the consumers fail, the block must still not end while a copy is on its way.
-    pub fn drain(self, code: &mut Builder) {
-        if code.target.feed == Some(Feed::Copies) {
-            return code.start(Async::AwaitCopies, &[], &[]);
-        }
-        let is_first = is_first_copy(code, WARPGROUP - 1);
-        code.when(is_first, |code| {
-            code.times(self.pipeline.stages, |code, slot| {
-                let (next, phase) = (code.get(self.slot), code.get(self.phase));
-                let is_older = code.is(slot, Compare::Ge, next);
-                let is_older = code.resize(is_older, Ty::I32);
-                let (stage, parity) =
-                    (self.stage(code, slot), code.op2(Pure::Xor, phase, is_older));
-                wait(code, stage.full, parity);
-            })
+    /// Ends all producer threads but one.
+    pub fn keep_one_producer(code: &mut Builder) {
+        let (thread, zero) = (code.block_thread(), code.i32(0));
+        let later = code.with(Pure::And, thread, (WARPGROUP - code.target.warp).into());
+        let later = code.shuffle(Effect::ShuffleFrom, later, Some(zero));
+        let is_later = code.test(later, Compare::Ne, 0);
+        code.when(is_later, |code| code.effect(Effect::Exit, &[]));
+        let is_elected = code.observe(Effect::Async(Async::Elect), &[], &[Ty::I1])[0];
+        let is_spare = code.not(is_elected);
+        code.when(is_spare, |code| code.effect(Effect::Exit, &[]));
+    }
+
+    /// The last step of the thread that starts TMA's copies. If the consumers fail, the block must still not end while
+    /// one is on its way.
+    pub fn await_boxes(self, code: &mut Builder) {
+        code.times(self.pipeline.stages, |code, slot| {
+            let (next, phase) = (code.get(self.slot), code.get(self.phase));
+            let is_older = code.is(slot, Compare::Ge, next);
+            let is_older = code.resize(is_older, Ty::I32);
+            let (stage, parity) = (self.stage(code, slot), code.op2(Pure::Xor, phase, is_older));
+            wait(code, stage.full, parity);
         });
     }
 }

@@ -230,6 +230,11 @@ impl Emulator {
                 own.has_fenced_accumulators = false;
             }
             Async::SetRegisters => {}
+            // A GPU takes the first, but does not promise to.
+            Async::Elect => {
+                meetings.ready.push((thread, (thread + 1).is_multiple_of(meetings.warp).into()));
+                return Ok(());
+            }
         }
         meetings.ready.push((thread, 0));
         Ok(())

@@ -42,6 +42,9 @@ const REDUCING: &[&str] = &[
 ];
 const FOLDING: &[&str] = &["protocol=sentinel", "protocol=packets", "protocol=staged"];
 const MOVING: &[&str] = &["protocol=packets", "protocol=staged"];
+const GATHERING_ASIDE: &[&str] = &["protocol=packets", "protocol=staged side-blocks=8"];
+const FOLDING_ASIDE: &[&str] =
+    &["protocol=sentinel", "protocol=packets side-blocks=8", "protocol=staged"];
 
 /// A kernel, its choices, the lists of values that it is specialised on, and its reference.
 type Entry = (&'static str, &'static [&'static str], &'static str, fn(u32, usize) -> Case);
@@ -53,7 +56,9 @@ const KERNELS: [Entry; 34] = [
     ("all_gather", MOVING, "", |world, n| {
         moving(world, &[n], &[world as usize, n], |_, index| (index / n, index % n))
     }),
-    ("all_gather_matmul", MOVING, "", |world, hidden| linear("all_gather_matmul", world, hidden)),
+    ("all_gather_matmul", GATHERING_ASIDE, "", |world, hidden| {
+        linear("all_gather_matmul", world, hidden)
+    }),
     ("all_reduce", REDUCING, "", summing),
     ("all_reduce_bias", REDUCING, "", with_bias),
     ("all_reduce_direct", &["is_sharded=False", "is_sharded=True"], "", summing),
@@ -87,7 +92,7 @@ const KERNELS: [Entry; 34] = [
     ("matmul_all_reduce_rms_norm", REDUCING, "--set N=264", |world, _| {
         normalised_product(world, 264)
     }),
-    ("matmul_reduce_scatter", FOLDING, "", |world, hidden| {
+    ("matmul_reduce_scatter", FOLDING_ASIDE, "", |world, hidden| {
         linear("matmul_reduce_scatter", world, hidden)
     }),
     ("moe_combine", REDUCING, "--set K=2", moe_combine),

@@ -1,7 +1,7 @@
 //! Tests of the whole product, as a user meets it: through the `tutti` command and the runtime.
 //!
 //! Tests that need a device run as `cpu::`, as `cpu64::` with AMD's waves and choices, and as `cuda::`
-//! or `hip::`. Those with products also run as `cpu90::`, with the pipelines of sm_90. This binary links no LLVM, so that `cargo xtask gpu` can carry it to another machine.
+//! or `hip::`. Those with products also run as `cpu90::`, with the pipelines of sm_90. `cargo xtask gpu` packs this binary for another machine.
 
 mod amd;
 mod assertions;

@@ -66,11 +66,15 @@ fn orders(device: Device, transposed: [bool; 2]) {
     let (k, pitch) = (scaled(device, 1003, 203), 1032);
     let factors = [small(1, &[pitch, pitch], 1), small(1, &[pitch, pitch], 2)];
     let buffers = factors.each_ref().map(|own| ranks.upload(own));
+    // Decoding an element takes far longer than a term of the sums below.
+    let values = factors
+        .each_ref()
+        .map(|own| (0..pitch * pitch).map(|at| own.value(0, at)).collect::<Vec<_>>());
     let tilings =
         TILINGS.into_iter().skip(turn % scaled(device, 1, 2)).step_by(scaled(device, 1, 2));
     for tiling in tilings.take(if device == Device::Cpu64 { 1 } else { usize::MAX }) {
         let kernel = ranks.load(&source, &options(tiling));
-        let [m, n] = [1, 2].map(|side| (tiling[side] * scaled(device, 7, 1) as u32 + 3) as usize);
+        let [m, n] = [1, 2].map(|side| (tiling[side] * scaled(device, 2, 1) as u32 + 3) as usize);
         for skips in [[0, 8], [2, 8], [0, 1]] {
             let blank = Tensor::poison("f32", 1, &[m, n]);
             let view = |which: usize| View {
@@ -86,11 +90,8 @@ fn orders(device: Device, transposed: [bool; 2]) {
                 )
                 .unwrap();
             let element = |which: usize, row: usize, depth: usize| {
-                factors[which].value(
-                    0,
-                    skips[which]
-                        + if transposed[which] { depth * pitch + row } else { row * pitch + depth },
-                )
+                values[which][skips[which]
+                    + if transposed[which] { depth * pitch + row } else { row * pitch + depth }]
             };
             let sum = |_, at: usize| {
                 bits(

@@ -15,6 +15,8 @@ const MAX_RANGES: u64 = 1 << 14;
 pub struct Footprint {
     /// In order, and apart.
     ranges: Vec<Range<u64>>,
+    /// Of a box: the length of the tensor's rows, and the part of each that it lies in.
+    columns: Option<(u64, Range<u64>)>,
     /// Why the access may touch only some of them, if it may.
     pub doubt: Option<Cause>,
     /// The ranges that it was made from.
@@ -35,7 +37,7 @@ impl Footprint {
                 _ => ranges.push(range),
             }
         }
-        Self { ranges, doubt, work }
+        Self { ranges, columns: None, doubt, work }
     }
 
     /// Whether the elements at `indices` are known, and must be found one by one.
@@ -81,12 +83,14 @@ impl Footprint {
         if axes.iter().any(Range::is_empty) {
             return Self::of_ranges([], None);
         }
-        let mut footprint = Self::of_ranges([Range { start: 0, end: 1 }], doubt);
+        let (mut footprint, mut is_box) =
+            (Self::of_ranges([Range { start: 0, end: 1 }], doubt), true);
         for (axis, &length) in axes.iter().zip(tensor) {
             let whole = *axis == (0..length);
             let too_many = !whole
                 && footprint.ranges.iter().map(|range| range.end - range.start).sum::<u64>()
                     > MAX_RANGES;
+            is_box &= !too_many;
             doubt = doubt.or(too_many.then_some(Cause::Size));
             let ranges = footprint.ranges.into_iter();
             footprint = match whole || too_many {
@@ -100,7 +104,8 @@ impl Footprint {
                 ),
             };
         }
-        footprint
+        let columns = tensor.last().copied().zip(axes.last().cloned());
+        Self { columns: columns.filter(|_| is_box), ..footprint }
     }
 
     /// Its part in one of several copies of a tensor with so many `elements`, which lie one after another.
@@ -130,6 +135,13 @@ impl Footprint {
         self.ranges.iter().any(|range| range.contains(&element))
     }
 
+    /// Whether the two lie side by side, as tiles of the same rows do. That takes no look at their ranges.
+    pub fn is_beside(&self, other: &Footprint) -> bool {
+        self.columns.as_ref().zip(other.columns.as_ref()).is_some_and(|((own, a), (theirs, b))| {
+            own == theirs && (a.end <= b.start || b.end <= a.start)
+        })
+    }
+
     /// The first element in both.
     pub fn first_common(&self, other: &Footprint) -> Option<u64> {
         self.ranges.iter().find_map(|range| {
@@ -141,10 +153,13 @@ impl Footprint {
 
     /// The first element that none of `covers` has.
     pub fn uncovered<'a>(&self, covers: impl Iterator<Item = &'a Footprint>) -> Option<u64> {
-        let mut ranges: Vec<Range<u64>> = covers
-            .filter(|cover| self.first_common(cover).is_some())
-            .flat_map(|cover| cover.ranges.clone())
-            .collect();
+        let span = self.span();
+        let near = |cover: &'a Footprint| {
+            let first = cover.ranges.partition_point(|own| own.end <= span.start);
+            cover.ranges[first..].iter().take_while(|own| own.start < span.end).cloned()
+        };
+        let mut ranges: Vec<Range<u64>> =
+            covers.filter(|cover| !self.is_beside(cover)).flat_map(near).collect();
         ranges.sort_unstable_by_key(|range| range.start);
         let union = Self::of_ranges(ranges, None).ranges;
         self.ranges.iter().find_map(|range| {

@@ -188,7 +188,11 @@ impl History {
         let conflicts = self.caller.iter().chain(self.stores.near(span.clone())).chain(others);
         let races = conflicts.filter_map(|earlier| {
             work += 1;
-            if access.unchecked || earlier.unchecked || access.follows(earlier, past) {
+            if access.unchecked
+                || earlier.unchecked
+                || earlier.footprint.is_beside(&access.footprint)
+                || access.follows(earlier, past)
+            {
                 return None;
             }
             work += earlier.footprint.ranges();
