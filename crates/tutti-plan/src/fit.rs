@@ -70,6 +70,10 @@ pub struct Fit {
     pub own_staging: f64,
     pub shared_staging: f64,
     pub product_efficiency: f64,
+    /// The part of the stated bandwidth at which factors first come from memory, and what the exponent by which that time
+    /// adds to the rest has above one.
+    pub factor_efficiency: f64,
+    pub factor_overlap: f64,
 }
 
 /// The positive constants near `start` at which `loss` is least. It changes one at a time, by steps that grow while they help.
@@ -92,7 +96,7 @@ pub fn descend(start: &[f64], sweeps: usize, loss: impl Fn(&[f64]) -> f64) -> Ve
 }
 
 impl Fit {
-    /// To ranks that share an H200.
+    /// To ranks that share an H200, and those of staged products to an H100.
     pub const HOPPER: Fit = Fit {
         launch: 1.78,
         launch_rank: 0.314,
@@ -134,9 +138,11 @@ impl Fit {
         ahead_registers: 1.57,
         lean: 0.903,
         spill: 3.65,
-        stage_trip: 1.0,
-        own_staging: 110000.0,
-        shared_staging: 70000.0,
-        product_efficiency: 0.8,
+        stage_trip: 0.322,
+        own_staging: 126000.0,
+        shared_staging: 83300.0,
+        product_efficiency: 0.872,
+        factor_efficiency: 0.87,
+        factor_overlap: 0.799,
     };
 }

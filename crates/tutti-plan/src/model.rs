@@ -201,8 +201,7 @@ impl Model {
     pub fn spilled(&self, cost: &Cost) -> f64 {
         let exchanges =
             cost.residents.is_some() && greatest(&cost.profile, &|own| own.crossings) > 0.0;
-        let others =
-            LEAST_REGISTERS + if exchanges { EXCHANGE_REGISTERS + polled_words(cost) } else { 0.0 };
+        let others = LEAST_REGISTERS + if exchanges { EXCHANGE_REGISTERS } else { 0.0 };
         let needed = self.registers(cost).max(cost.live_words + others);
         (needed - f64::from(cost.thread_registers)).max(0.0)
     }
@@ -288,10 +287,10 @@ impl Call<'_> {
         let bytes: f64 = tensors
             .map(|tensor| self.signature.bytes(tensor, self.words).unwrap_or(0) as f64)
             .sum();
-        let reading =
-            f64::from(self.model.sharing()) * bytes / (self.model.hardware.memory_bandwidth * 1e3);
+        let (fit, bandwidth) = (&self.model.fit, self.model.hardware.memory_bandwidth * 1e3);
+        let reading = f64::from(self.model.sharing()) * bytes / (fit.factor_efficiency * bandwidth);
         let alone = self.parallel(own, blocks.into());
-        if reading > 0.0 { norm(4.0, &[alone, reading]) } else { alone }
+        if reading > 0.0 { norm(1.0 + fit.factor_overlap, &[alone, reading]) } else { alone }
     }
 
     fn grid_barrier(&self, blocks: f64) -> f64 {

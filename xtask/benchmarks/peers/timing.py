@@ -107,7 +107,8 @@ def calls_within(length: tuple[int, int], microseconds: float) -> int:
 def in_turns(ranks: Ranks, launches: dict[str, Launch], inputs: Copies | None = None) -> dict[str, float]:
     """The microseconds of one call of each, whose grids are known to fit.
 
-    They take turns at each replay, since a GPU that has worked for a while lowers its clock to save power.
+    A GPU that has worked for some milliseconds lowers its clock to save power. So they take turns at each
+    replay, and each round starts with the next of them.
     """
     with ExitStack() as stack:
         recorded = {}
@@ -116,8 +117,12 @@ def in_turns(ranks: Ranks, launches: dict[str, Launch], inputs: Copies | None = 
             with closing(Graphs(ranks, entry, 1, inputs)) as single:
                 calls = calls_within(FULL, min(single.replay(), single.replay()))
             recorded[name] = stack.enter_context(closing(Graphs(ranks, entry, calls, inputs)))
-        rounds = [{name: graphs.replay() for name, graphs in recorded.items()} for _ in range(REPLAYS)]
-    return {name: statistics.median(times[name] for times in rounds) for name in launches}
+        names = list(launches)
+        times: dict[str, list[float]] = {name: [] for name in names}
+        for first in range(REPLAYS * len(names)):
+            for name in (names[(first + turn) % len(names)] for turn in range(len(names))):
+                times[name].append(recorded[name].replay())
+    return {name: statistics.median(own) for name, own in times.items()}
 
 
 class Timer:
