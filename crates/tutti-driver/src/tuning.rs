@@ -104,7 +104,7 @@ pub fn tune(
     }
     if !progress.suffices_for(budget.as_secs_f64()) {
         let (space, method) = (
-            Variants::new(builder, heading, group, most_blocks)?,
+            Variants::new(builder, heading, group, most_blocks, terms.back_to_back)?,
             method(group, terms.back_to_back)?,
         );
         let search = Search {

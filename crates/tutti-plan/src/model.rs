@@ -20,6 +20,8 @@ use crate::splitting::Splitting;
 // In microseconds.
 /// What a programmatic dependent launch costs after a kernel that does not let it start early.
 const DEPENDENT_LAUNCH: f64 = 0.27;
+/// What it then saves after a kernel that does.
+const EARLY_START: f64 = 0.8;
 
 /// The exponent of the norm by which the time of a link and that of the GPU combine.
 const PIPING: f64 = 3.0;
@@ -76,6 +78,11 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// How much less than the modelled time a call takes after a kernel that lets it start early.
+    pub fn early_start(&self) -> f64 {
+        if self.pdl { EARLY_START } else { 0.0 }
+    }
+
     /// The registers that the inner loop `own` fills with its next tile.
     fn words_ahead(&self, own: &Loop) -> f64 {
         let words = own.body.loaded_words;

@@ -23,9 +23,8 @@ const NO_GAIN: f64 = 1.03;
 const UNKNOWN_LENGTHS: [u64; 3] = [1 << 10, 1 << 13, 1 << 16];
 /// Calls whose tensors have fewer or more bytes on a rank have no say in which variants there are.
 const USUAL_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 29;
-/// What a programmatic dependent launch saves after a kernel that lets it start early, in microseconds.
-/// Half of all calls are taken to follow one.
-const EARLY_START: f64 = 0.8;
+/// The part of all calls that are taken to follow a kernel that lets them start early.
+const STARTING_EARLY: f64 = 0.5;
 
 /// Calls that must all get one variant.
 struct Sample {
@@ -59,8 +58,7 @@ pub fn choose(model: &Model, signature: &Signature, candidates: &[Cost]) -> Char
     let samples: Vec<Sample> = places.map(|place| sample(signature, &axes, place)).collect();
     let times_at = |Sample { calls, .. }: &Sample| -> Vec<f64> {
         let time = |cost: &Cost, words: &Vec<u64>| {
-            model.microseconds(cost, signature, words)
-                - if cost.pdl { EARLY_START / 2.0 } else { 0.0 }
+            model.microseconds(cost, signature, words) - STARTING_EARLY * cost.early_start()
         };
         let mean = |cost| {
             calls.iter().map(|words| time(cost, words).ln()).sum::<f64>() / calls.len() as f64

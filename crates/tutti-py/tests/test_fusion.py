@@ -91,7 +91,9 @@ def patterns(rank, world, device):
         assert counts == wanted
         torch.testing.assert_close(found, function(x, w, residual, weight))
 
-    # On several nodes the same graphs run on the group's own collectives.
+    # On several nodes the same graphs run on the group's own collectives. NCCL's would need a GPU for each rank.
+    if device == "cuda":
+        return
     os.environ["TUTTI_NODE"] = str(rank)
     group = dist.new_group()
     for function in (seam, products):
@@ -101,7 +103,8 @@ def patterns(rank, world, device):
 
 
 def test_patterns(device):
-    passes(2, patterns, device)
+    # PyTorch 2.11 crashes in gloo's functional reduce-scatter of a GPU's tensors.
+    passes(2, patterns, device, backend="tutti" if device == "cuda" else "gloo")
 
 
 def inductor(rank, world, device):

@@ -20,6 +20,7 @@ pub struct Variants<'a> {
     heading: Heading<'a>,
     model: Model,
     most_blocks: u32,
+    back_to_back: bool,
     choices: Vec<Settings>,
     costs: Vec<Option<Cost>>,
     untuned: Chart<Entrant>,
@@ -36,6 +37,7 @@ impl<'a> Variants<'a> {
         heading: Heading<'a>,
         group: &Group,
         most_blocks: u32,
+        back_to_back: bool,
     ) -> Result<Self, Error> {
         let (instance, options) = (&builder.instance, group.options());
         let link = links::on(instance, heading.platform);
@@ -78,7 +80,7 @@ impl<'a> Variants<'a> {
         };
         let (choices, untuned) =
             (all.into_iter().map(Configured::choices).collect(), chart.map(|own| usual[own]));
-        Ok(Self { builder, heading, model, most_blocks, choices, costs, untuned })
+        Ok(Self { builder, heading, model, most_blocks, back_to_back, choices, costs, untuned })
     }
 }
 
@@ -93,7 +95,10 @@ impl Space for Variants<'_> {
 
     fn estimate(&self, variant: usize, scalars: &[u64]) -> f64 {
         let cost = self.costs[variant].as_ref();
-        cost.map_or(f64::INFINITY, |cost| self.model.microseconds(cost, self.signature(), scalars))
+        cost.map_or(f64::INFINITY, |cost| {
+            let saved = if self.back_to_back { cost.early_start() } else { 0.0 };
+            self.model.microseconds(cost, self.signature(), scalars) - saved
+        })
     }
 
     fn untuned(&self, scalars: &[u64]) -> Entrant {

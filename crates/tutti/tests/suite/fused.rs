@@ -33,12 +33,13 @@ pub fn product(
     holder: impl Fn(usize, usize) -> (usize, usize),
 ) -> Tensor {
     let [n, k] = w.shape[..] else { panic!("the weights are a matrix") };
+    let [left, right] = [x, w].map(Tensor::values);
     Tensor::new("bf16", w.world(), &[rows, &[n]].concat(), |rank, at| {
         let (owner, row) = holder(rank, at / n);
         bits(
             "bf16",
             (0..k)
-                .map(|depth| x.value(owner, row * k + depth) * w.value(rank, at % n * k + depth))
+                .map(|depth| left[owner][row * k + depth] * right[rank][at % n * k + depth])
                 .sum::<f64>()
                 + 0.0,
         )

@@ -139,6 +139,14 @@ impl Tensor {
         value(self.dtype, self.bits(rank, index))
     }
 
+    /// Each rank's, decoded once for a reference that uses them many times.
+    pub fn values(&self) -> Vec<Vec<f64>> {
+        let count = self.shape.iter().product();
+        (0..self.ranks.len())
+            .map(|rank| (0..count).map(|at| self.value(rank, at)).collect())
+            .collect()
+    }
+
     /// On every rank, the sum over the ranks: in their order, in `f32` for floats, and rounded once.
     pub fn summed(&self) -> Tensor {
         let ranks = || 0..self.ranks.len();

@@ -66,10 +66,7 @@ fn orders(device: Device, transposed: [bool; 2]) {
     let (k, pitch) = (scaled(device, 1003, 203), 1032);
     let factors = [small(1, &[pitch, pitch], 1), small(1, &[pitch, pitch], 2)];
     let buffers = factors.each_ref().map(|own| ranks.upload(own));
-    // Decoding an element takes far longer than a term of the sums below.
-    let values = factors
-        .each_ref()
-        .map(|own| (0..pitch * pitch).map(|at| own.value(0, at)).collect::<Vec<_>>());
+    let values = factors.each_ref().map(|own| own.values().remove(0));
     let tilings =
         TILINGS.into_iter().skip(turn % scaled(device, 1, 2)).step_by(scaled(device, 1, 2));
     for tiling in tilings.take(if device == Device::Cpu64 { 1 } else { usize::MAX }) {
