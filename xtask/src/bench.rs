@@ -12,22 +12,32 @@ use crate::toolchain::{Toolchain, from_pip};
 use crate::{package, shell};
 
 const NVCC: &str = "nvidia-cuda-nvcc==13.0.* nvidia-nvvm==13.0.* nvidia-cuda-crt==13.0.* \
-                    nvidia-cuda-runtime==13.0.* nvidia-cuda-cccl==13.0.*";
+                    nvidia-cuda-runtime==13.0.* nvidia-cuda-cccl==13.0.* \
+                    nvidia-cublas==13.0.* nvidia-curand==10.4.*";
 const FLASHINFER: &str = "flashinfer-python==0.7.8";
 const HELION: &str = "helion==1.0.0 filecheck==1.*";
 const NCCL: &str = "nvidia-nccl-cu13==2.32.7";
 
-/// In FlashInfer's headers, what keeps a sweep from choosing the grid, and what stands there instead.
-const EDITS: [(&str, &str, &str); 2] = [
+/// In FlashInfer's sources, what keeps a sweep from choosing the grid or takes minutes to compile, and what stands there instead.
+const EDITS: [(&str, &str, &str); 3] = [
     ("vllm_custom_all_reduce.cuh", "kMaxBlocks = 36;", "kMaxBlocks = 1024;"),
     ("trtllm_allreduce_fusion.cuh", "sm_count = get_sm_count();", "sm_count = allowed_blocks;"),
+    (
+        "moeAlltoAllKernels.cu",
+        "#define SWITCH_TOP_K(",
+        "#define SWITCH_TOP_K(top_k, TOP_K, ...) { constexpr int TOP_K = 8; __VA_ARGS__; }\n#define ANY_TOP_K(",
+    ),
 ];
+/// Where it has TensorRT-LLM's all-to-all, and the files that this needs.
+const ALL_TO_ALL: &str = "tensorrt_llm/kernels/moe/communication/moeAlltoAllKernels.cu";
+const SUPPORT: [&str; 4] = ["logger.cpp", "stringUtils.cpp", "tllmException.cpp", "envUtils.cpp"];
 
 /// Each script, the package that it runs, and what that does.
-const RUNNERS: [(&str, &str, &str); 4] = [
+const RUNNERS: [(&str, &str, &str); 5] = [
     ("run", "peers", "Times Tutti beside its peers"),
     ("models", "models", "Times kernels from real models"),
     ("products", "products", "Times matrix products, alone and fused"),
+    ("experts", "experts", "Times routed collectives and low precision"),
     ("decode", "decode", "Times a tensor-parallel decode step"),
 ];
 
@@ -42,18 +52,22 @@ fn copy(from: &Path, into: &Path) -> Result<()> {
     shell::run(Command::new("cp").arg("-R").arg(from).arg(into))
 }
 
-/// FlashInfer's folders of headers, with an edited copy of its own.
-fn headers() -> Result<[PathBuf; 2]> {
+/// What `nvcc` needs of FlashInfer: its folders of headers, with an edited copy of its own first, and then some sources.
+fn flashinfer() -> Result<([PathBuf; 5], [PathBuf; 4])> {
     let (data, edited) =
         (from_pip(FLASHINFER, "flashinfer", "flashinfer/data")?, shell::fresh("bench/include")?);
+    let internal = data.join("csrc/nv_internal");
     copy(&data.join("include/flashinfer"), &edited)?;
+    copy(&internal.join(ALL_TO_ALL), &edited.join("flashinfer/comm"))?;
     for (name, old, new) in EDITS {
         let path = edited.join("flashinfer/comm").join(name);
         let text = fs::read_to_string(&path).with_context(|| format!("cannot read {name}"))?;
         ensure!(text.contains(old), "{name} of {FLASHINFER} has no `{old}`");
         fs::write(path, text.replace(old, new))?;
     }
-    Ok([edited, data.join("spdlog/include")])
+    let sources = SUPPORT.map(|name| internal.join("cpp/common").join(name));
+    let [logs, cutlass] = ["spdlog/include", "cutlass/include"].map(|own| data.join(own));
+    Ok(([edited, logs, cutlass, internal.join("include"), internal], sources))
 }
 
 impl Bench {
@@ -79,15 +93,13 @@ impl Bench {
         let mut nvcc = Command::new(&program);
         nvcc.args("-O3 -std=c++17 -shared -Xcompiler -fPIC --expt-relaxed-constexpr".split(' '));
         nvcc.args(["-arch", &self.target, "-L"]).arg(program.with_file_name("../lib"));
-        for folder in headers()? {
+        let (headers, support) = flashinfer()?;
+        for folder in headers {
             nvcc.arg("-I").arg(folder);
         }
-        shell::run(nvcc.current_dir(&peers).args([
-            "flashinfer.cu",
-            "graphs.cpp",
-            "-o",
-            "libpeers.so",
-        ]))?;
+        nvcc.args(["-DENABLE_BF16", "-DENABLE_FP8"]).args(support).current_dir(&peers);
+        let sources = ["flashinfer.cu", "graphs.cpp", "../experts/all_to_all.cu"];
+        shell::run(nvcc.args(sources).args(["-o", "libpeers.so"]))?;
         for (name, package, purpose) in RUNNERS {
             let script = format!(
                 "#!/bin/sh\n# {purpose}. `{name} --help` lists the options.\n\

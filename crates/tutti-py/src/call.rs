@@ -20,6 +20,20 @@ pub fn number(name: &str, value: &Bound<PyAny>) -> Result<Number, Failure> {
     })
 }
 
+/// A warning if `program` is a fused product, and has only a share of the GPU to multiply on.
+fn cramped(ranks: &tutti::runtime::Group, program: &tutti::bundle::Program) -> Option<String> {
+    let groups = ranks.options().side_by_side;
+    let multiplies = program.variants.iter().any(|own| own.choices.contains_key("tile-depth"));
+    let is_on_gpu = ranks.platform().topology != tutti::bundle::Topology::Host;
+    (groups > 1 && is_on_gpu && multiplies && program.communicates).then(|| {
+        format!(
+            "`{}` leaves room for {groups} communicators to run at once, so a call with many rows takes up to {groups} times as long as it could; \
+             if only one runs at a time, pass `side_by_side=1` to `Communicator`, or for `torch.compile` set TUTTI_SIDE_BY_SIDE=1",
+            program.identity.kernel
+        )
+    })
+}
+
 impl Kernel {
     /// The program for the memo's tensors, which is compiled and loaded the first time.
     fn resolve(&self, py: Python, state: &mut State) -> Result<(usize, Vec<Option<i64>>), Failure> {
@@ -35,8 +49,9 @@ impl Kernel {
         let given = &memo.given;
         let (kernel, warnings) = self.group.get().waiting(py, |ranks| {
             ranks.faults()?;
-            let (program, warnings) =
+            let (program, mut warnings) =
                 self.origin.program(ranks, &self.settings, table, given, &self.open)?;
+            warnings.extend(cramped(ranks, &program));
             let kernel = ranks.load(&program)?;
             Ok(ranks.reserve(&kernel).map(|()| (kernel, warnings))?)
         })?;

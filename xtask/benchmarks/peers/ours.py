@@ -62,6 +62,14 @@ class Group:
         self._succeed(function(*arguments, ctypes.byref(made)))
         return made
 
+    def symmetric(self, ranks: Ranks, count: int) -> Copies:
+        buffer = self.make(self.library.tutti_buffer_create, self.handle, ctypes.c_uint64(2 * count))
+        starts = ranks.each(lambda rank: self.library.tutti_buffer_address(buffer, rank))
+        return {
+            rank: torch.as_tensor(_Memory(start, count), device=ranks.devices[rank]).view(torch.bfloat16)
+            for rank, start in starts.items()
+        }
+
     def load(self, bundle: Path) -> ctypes.c_void_p:
         return self.make(self.library.tutti_kernel_load, self.handle, bytes(bundle), None)
 
@@ -84,13 +92,7 @@ class InOneProcess:
         }
 
     def symmetric(self, count: int) -> Copies:
-        library = self.group.library
-        buffer = self.group.make(library.tutti_buffer_create, self.group.handle, ctypes.c_uint64(2 * count))
-        starts = self.ranks.each(lambda rank: library.tutti_buffer_address(buffer, rank))
-        return {
-            rank: torch.as_tensor(_Memory(start, count), device=self.ranks.devices[rank]).view(torch.bfloat16)
-            for rank, start in starts.items()
-        }
+        return self.group.symmetric(self.ranks, count)
 
     def call(self, kernel: str, rank: int, dimension: tuple[str, int], tensors: list[torch.Tensor]) -> Launch:
         return self.group.call(self.kernels[kernel], rank, dict([dimension]), tensors)

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import itertools
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +104,7 @@ def calls_within(length: tuple[int, int], microseconds: float) -> int:
     return max(1, min(length[0], int(length[1] / microseconds)))
 
 
-def in_turns(ranks: Ranks, launches: dict[str, Launch], inputs: Copies | None = None) -> dict[str, float]:
+def in_turns(ranks: Ranks, launches: Mapping[str, Launch], inputs: Copies | None = None) -> dict[str, float]:
     """The microseconds of one call of each, whose grids are known to fit.
 
     A GPU that has worked for some milliseconds lowers its clock to save power. So they take turns at each

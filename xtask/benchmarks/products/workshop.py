@@ -49,7 +49,7 @@ class Workshop:
         table = self._path(source, world, shape, *options, "table")
         search = ["--budget", f"{self.budget}s", "--trials", f"{table}.csv", "-o", table]
         self._on_gpu("tune", source, world, shape, *options, *search)
-        if "--host-link" not in options:
+        if not {"--host-link", "-k"} & set(options):
             text = source if isinstance(source, Path) else KERNELS / "library" / f"{source}.tutti"
             describe(Path(f"{table}.csv"), text, world, shape)
         return table
@@ -60,14 +60,17 @@ class Workshop:
         tutti("compile", source, "--world", world, "--target", target(), *options, *tuning, "-o", bundle)
         return bundle
 
-    def over_the_host_link(self, source: str, world: int, shape: Shape) -> float:
-        """The tuned microseconds, with an equal share of the GPU for each rank."""
-        both = ["--host-link", "--back-to-back"]
-        table = self.table(source, world, shape, *both, "--max-blocks", share_of_gpu(world))
+    def tuned(self, source: str | Path, world: int, shape: Shape, *options: object, blocks: int = 0) -> float:
+        """The microseconds after a search, on at most so many `blocks` if that is not zero."""
+        table = self.table(source, world, shape, *options, *["--max-blocks", blocks] * bool(blocks))
         printed = self._on_gpu(
-            "bench", source, world, shape, *both, "--tuning", table, "--no-compare", "--json"
+            "bench", source, world, shape, *options, "--tuning", table, "--no-compare", "--json"
         )
         return float(json.loads(printed)["results"][0]["microseconds"])
+
+    def over_the_host_link(self, source: str, world: int, shape: Shape) -> float:
+        """With an equal share of the GPU for each rank."""
+        return self.tuned(source, world, shape, "--host-link", "--back-to-back", blocks=share_of_gpu(world))
 
 
 def share_of_gpu(world: int) -> int:
@@ -101,4 +104,4 @@ def verify(ranks: Ranks, name: str, launch: Launch, outputs: list[Tensor], wante
     with closing(Graphs(ranks, Entry("Tutti", name, launch), 1)) as single:
         single.replay()
     if not all(map(agrees, outputs, wanted)):
-        raise RuntimeError(f"`{name}` differs from PyTorch's product in f32")
+        raise RuntimeError(f"`{name}` differs from PyTorch's result in f32")

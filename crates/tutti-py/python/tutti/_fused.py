@@ -36,7 +36,8 @@ def connect(group: dist.ProcessGroup, device: torch.device) -> Communicator | No
     else:
         place = {"unique_id": everyone[0][1], "rank": group.rank(), "world": group.size()}
         try:
-            return Communicator(device=device, deadline=_placement.timeout_of(group, device), **place)
+            deadline, side_by_side = _placement.timeout_of(group, device), _limits.side_by_side()
+            return Communicator(device=device, deadline=deadline, side_by_side=side_by_side, **place)
         except _native.Unavailable as error:
             reason = str(error)
     warnings.warn(f"Tutti's kernels do not serve this group: {reason}", stacklevel=1)

@@ -1,4 +1,4 @@
-"""When a framework's call is left to the library that would otherwise serve it."""
+"""How much of a framework's calls, and of its GPU, Tutti takes."""
 
 import os
 
@@ -7,9 +7,18 @@ from ._native import Error
 MAX_WORLD = 16
 
 
+def _number(name: str, default: int, of: str) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.strip().isdecimal():
+        raise Error(f"{name} takes a number of {of}, not {text!r}")
+    return int(text)
+
+
 def max_bytes() -> int:
     """The largest message for Tutti's kernels, where NCCL could take it instead."""
-    text = os.environ.get("TUTTI_MAX_BYTES") or str(8 << 20)
-    if not text.strip().isdecimal():
-        raise Error(f"TUTTI_MAX_BYTES takes a number of bytes, not {text!r}")
-    return int(text)
+    return _number("TUTTI_MAX_BYTES", 8 << 20, "bytes")
+
+
+def side_by_side() -> int:
+    """How many communicators may run on a GPU at once, where a plug-in makes them."""
+    return _number("TUTTI_SIDE_BY_SIDE", 2, "communicators")

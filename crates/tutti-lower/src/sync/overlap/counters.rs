@@ -4,8 +4,8 @@
 //! a reader's tile waits until the counters of its rows have had all their posts. The writer waits for no reader, and a
 //! block runs all its tiles of the one before any of the other. So no block waits for work that is queued behind a wait.
 
-use tutti_abi::DType;
 use tutti_abi::state::MAX_BLOCKS;
+use tutti_abi::{DType, Share};
 use tutti_ir::{Binary, Dialect, Extent, Kernel, OpKind, Type};
 
 use super::outline::Outlined;
@@ -33,7 +33,12 @@ pub fn insert(Outlined { mut kernel, reader, row_axis, .. }: Outlined, site: u32
         .collect();
     let one = editor.constant(1);
     let across = counts[1..].iter().fold(one, |all, &count| editor.binary(Binary::Mul, all, count));
-    let spare = editor.with(Binary::FloorDiv, counts[0], COUNTERS);
+    // Blocks that multiply the same columns share that factor in the cache only if they keep in step. So a product
+    // waits for a whole group of its rows, and they start together.
+    let counters = if super::multiplies(own) { Share::LEAST_GROUPS } else { COUNTERS };
+    let later = editor.binary(Binary::Sub, counts[0], one);
+    let later = editor.with(Binary::Max, later, 0);
+    let spare = editor.with(Binary::FloorDiv, later, counters);
     let down = editor.binary(Binary::Add, spare, one);
     let rows = editor.with(Binary::Mul, down, editor.kernel.length(Extent::Tile(axes[0])).into());
     let first_counter = editor.constant(u64::from(site) * COUNTERS);
