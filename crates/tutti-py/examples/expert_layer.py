@@ -18,7 +18,9 @@ GROUP = 128
 
 def to_fp8(rows: Tensor) -> tuple[Tensor, Tensor]:
     """With a scale for each row."""
-    step = rows.float().abs().amax(-1).clamp_min(1e-12) / 448
+    greatest = rows.float().abs().amax(-1).clamp_min(1e-12)
+    # A GPU would multiply by the reciprocal of a plain number, and some elements would then round the other way.
+    step = greatest / torch.full_like(greatest, 448)
     return (rows / step[..., None]).to(torch.float8_e4m3fn), step
 
 

@@ -177,6 +177,22 @@ def test_a_grid_is_clamped_or_refused(device):
     distributed(2, crowded, device)
 
 
+def sharing(own, world, device):
+    x = torch.ones(16, 64, dtype=torch.bfloat16, device=device)
+    for kernel, groups, warns in [("matmul_all_reduce", 2, True), ("matmul_all_reduce", 1, False), ("matmul", 2, False)]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            tutti.Communicator(device=device, side_by_side=groups).load(kernel, split=False)(x, x)
+        assert any("side_by_side=1" in str(each.message) for each in caught) == (warns and device == "cuda")
+    os.environ["TUTTI_SIDE_BY_SIDE"] = "1000"
+    with refused("cannot each keep a block"):
+        tutti._fused.connect(dist.group.WORLD, x.device).load("all_reduce", threads=1024)(x[0])
+
+
+def test_fused_products_say_what_share_of_a_gpu_they_have(device):
+    distributed(2, sharing, device)
+
+
 def differing(own, world, device, folder):
     comm = tutti.Communicator(device=device, debug=True)
     x = torch.ones(409_600 - 2 * own, device=comm.device)

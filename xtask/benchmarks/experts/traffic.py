@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from products.workshop import Result, Workshop
 
-from .exchange import CHOICES, EXPERTS, HIDDEN, SOURCE
+from .exchange import EXPERTS, HIDDEN, SOURCE
 
 WORLD = 8
 ELEMENTS = 2 << 20
+# So many choices leave out one rank in seventy.
+CHOICES = 32
 
 
 def routing(workshop: Workshop) -> Iterator[Result]:
@@ -17,7 +19,7 @@ def routing(workshop: Workshop) -> Iterator[Result]:
         fixed = ["-k", kernel, "--set", f"K={CHOICES}", "--set", f"L={EXPERTS // WORLD}"]
         times = {
             name: workshop.tuned(SOURCE, WORLD, shape, *fixed, "--integers", f"ids={bound}", "--host-link")
-            for name, bound in (("Any rank", EXPERTS), ("A quarter of the ranks", EXPERTS // 4))
+            for name, bound in (("All ranks", EXPERTS), ("A quarter of the ranks", EXPERTS // 4))
         }
         yield {"Kernel": kernel, **times}
 

@@ -238,8 +238,25 @@ fn own_scratch(device: Device) {
     ranks.read(&out, 0, &expected).assert_equals(&expected, "the totals");
 }
 
+/// Its blocks meet, though its ranks do not.
+const MEETING: &str = "
+@kernel
+def total(x: In[f32, N], out: Out[f32, 1]):
+    own = 0.0
+    for t in tile(N):
+        own += sum(x[t])
+    out[0] = own
+";
+
 fn no_share(device: Device) {
     let ranks = device.ranks_with(2, |options| options.side_by_side = u32::MAX);
-    let program = compile(COPY_ROWS, "--target host --world 2").remove(0);
-    assert!(matches!(ranks.group.load(&program), Err(Error::NotResident { .. })));
+    let load = |kernel| ranks.group.load(&compile(kernel, "--target host --world 2")[0]);
+    for waiting in ["all_reduce", MEETING] {
+        assert!(matches!(load(waiting), Err(Error::NotResident { .. })), "{waiting}");
+    }
+    // Blocks that wait for no other need no share of their own.
+    let blocks = |kernel: Kernel| kernel.dispatch(&[1 << 10, 1 << 10]).unwrap().blocks;
+    let crowded = blocks(load(COPY_ROWS).unwrap());
+    drop(ranks);
+    assert_eq!(crowded, blocks(device.ranks(2).load(COPY_ROWS, "")));
 }

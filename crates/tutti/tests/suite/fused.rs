@@ -22,6 +22,14 @@ pub fn register(suite: &mut Suite) {
         }
     }
     suite.on_each_feed("fused::every_form_matches_the_interpreter", forms);
+    suite.test("fused::a_wide_row_in_narrow_tiles_is_decided", || {
+        let tiles = "--set threads=128 --set tile_size=4096 --set width=64 --set tile-depth=64";
+        let output = Folder::new().succeeds(&format!(
+            "compile matmul_all_reduce_rms_norm --target sm_90 --world 4 --set N=8192 {tiles} --set split=true --set pdl=false \
+             --set protocol=lamport --set algorithm=one_shot --set side-blocks=0 -o bundle"
+        ));
+        assert!(!output.stderr.contains("undecided"), "{output:?}");
+    });
     suite.test("fused::only_what_needs_no_tile_size_is_outlined", outlined);
 }
 

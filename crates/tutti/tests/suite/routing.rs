@@ -1,6 +1,6 @@
 //! Routed collectives: tokens go to the ranks that hold their experts, and come back as a sum.
 
-use crate::harness::{Device, Folder, Suite, scaled};
+use crate::harness::{Device, Folder, Suite, root, scaled};
 use crate::numbers::{Tensor, bits};
 
 /// Each rank has two experts, and multiplies what it gets by one more than its number.
@@ -25,6 +25,17 @@ const ROUTES: [Route; 5] = [
 ];
 
 pub fn register(suite: &mut Suite) {
+    suite.on_each_device("routing::the_benchmarks_kernels_match_the_interpreter", |device| {
+        let source = root().join("xtask/benchmarks/experts/exchange.tutti");
+        for kernel in ["dispatch", "combine", "dispatch_direct", "combine_direct"] {
+            let output = Folder::new().succeeds(&format!(
+                "run {} -k {kernel} --device {} --world 3 --shape M=3,C=4,H=300,K=2 --set L=8 --deadline 120s",
+                source.display(),
+                device.name()
+            ));
+            assert!(output.stdout.contains("matches the interpreter"), "{output:?}");
+        }
+    });
     for (world, choices) in [
         (1, "protocol=ll tile_size=512"),
         (2, "protocol=staged by-rank=false tile_size=512"),
