@@ -177,9 +177,13 @@ def test_a_grid_is_clamped_or_refused(device):
     distributed(2, crowded, device)
 
 
-def sharing(own, world, device):
+def shares(own, world, device):
     x = torch.ones(16, 64, dtype=torch.bfloat16, device=device)
-    for kernel, groups, warns in [("matmul_all_reduce", 2, True), ("matmul_all_reduce", 1, False), ("matmul", 2, False)]:
+    for kernel, groups, warns in [
+        ("matmul_all_reduce", 2, True),
+        ("matmul_all_reduce", 1, False),
+        ("matmul", 2, False),
+    ]:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             tutti.Communicator(device=device, side_by_side=groups).load(kernel, split=False)(x, x)
@@ -190,7 +194,7 @@ def sharing(own, world, device):
 
 
 def test_fused_products_say_what_share_of_a_gpu_they_have(device):
-    distributed(2, sharing, device)
+    distributed(2, shares, device)
 
 
 def differing(own, world, device, folder):

@@ -15,8 +15,12 @@ from torch import Tensor
 SOURCE = Path(__file__).with_name("exchange.tutti")
 HIDDEN, CHOICES, EXPERTS = 7168, 8, 256
 WORLDS, TOKENS = (4, 8), (1, 8, 32, 128)
-# Each pair of kernels, by the ending of their names.
-FORMS = {"Routed": "", "Direct": "_direct"}
+# Each kernel's source and name.
+Pair = list[tuple[str | Path, str]]
+FORMS: dict[str, Pair] = {
+    "Routed": [(SOURCE, name) for name in ("dispatch", "combine")],
+    "Direct": [(name, name) for name in ("moe_dispatch_direct", "moe_combine_direct")],
+}
 
 
 class _Shape(ctypes.Structure):
@@ -46,15 +50,15 @@ class Layer:
     def received(self, rank: int) -> list[Tensor]:
         return [self.rows[rank], self.experts[rank], self.gates[rank]]
 
-    def ours(self, workshop: Workshop, form: str) -> Launch:
+    def ours(self, workshop: Workshop, form: Pair) -> Launch:
         world, shape = self.ranks.world, {"M": self.tokens, "C": self.tokens, "H": HIDDEN}
 
-        def load(name: str) -> ctypes.c_void_p:
-            fixed = ["-k", name + form, "--set", f"K={CHOICES}", "--set", f"L={EXPERTS // world}"]
-            table = workshop.table(SOURCE, world, shape, *fixed, "--integers", f"ids={EXPERTS}")
-            return self.group.load(workshop.bundle(SOURCE, world, *fixed, table=table))
+        def load(source: str | Path, name: str) -> ctypes.c_void_p:
+            fixed = ["-k", name, "--set", f"K={CHOICES}", "--set", f"L={EXPERTS // world}"]
+            table = workshop.table(source, world, shape, *fixed, "--integers", f"ids={EXPERTS}")
+            return self.group.load(workshop.bundle(source, world, *fixed, table=table))
 
-        there, back = load("dispatch"), load("combine")
+        there, back = (load(*kernel) for kernel in form)
 
         def launch(rank: int, stream: ctypes.c_void_p) -> None:
             sent = [self.x[rank], self.ids[rank], self.weights[rank]]

@@ -142,6 +142,8 @@ fn check_arguments(stand_in: &StandIn, program: &Program, bytes: &[usize]) {
     let dimensions = (11..).zip(scalars).filter(|(_, scalar)| scalar.role == ScalarRole::Dimension);
     let mut values = identity.settings.clone();
     values.extend(dimensions.map(|(value, scalar)| (scalar.name.clone(), value.to_string())));
+    // The experts' kernels refuse more tokens than their capacity.
+    values.entry("C".into()).and_modify(|capacity| *capacity = "29".into());
     let sets: String =
         values.iter().map(|(name, value)| format!(" --set {name}={value}")).collect();
     let (world, machine) = (identity.world, format!("GPUS=8 TARGET={}", identity.target));

@@ -112,7 +112,8 @@ fn mutants() {
                     &[&Variant { kernel: lowered, tiles: tiles.clone() }],
                     Options::default(),
                 )
-                .is_ok()
+                // Data decides each of this kernel's loads from a peer, so a flaw there can only be a warning.
+                .is_ok_and(|own| name != "moe_combine_direct" || own.undecided.is_empty())
             };
             assert!(passes(lowered.clone()), "{name} {choice}");
             for (op, (kind, replacement)) in lowered

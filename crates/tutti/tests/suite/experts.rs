@@ -49,6 +49,11 @@ impl Layer {
         self.choice(&self.ids, at).unwrap_or(-1.0) as i64 - (rank * EXPERTS) as i64
     }
 
+    /// Whether a token has an expert on `rank`.
+    fn reaches(&self, rank: usize, source: usize) -> bool {
+        (0..CHOICES).any(|k| (0..EXPERTS as i64).contains(&self.expert(rank, source * CHOICES + k)))
+    }
+
     /// Where a token comes in the order of rows.
     fn order(&self, source: usize) -> (usize, usize) {
         (self.origin(source).1 / 128, source)
@@ -89,6 +94,11 @@ impl Layer {
                 bits("f32", self.choice(&self.weights, at).unwrap_or(0.0))
             }),
         ]
+    }
+
+    /// The scalars of a kernel that has a slot of `h` elements for each token.
+    fn slots(&self, h: usize) -> Vec<(&'static str, usize)> {
+        vec![("M", self.tokens), ("C", self.capacity), ("H", h)]
     }
 
     fn scalars(&self, more: &[(&'static str, usize)]) -> Vec<(&'static str, usize)> {
@@ -159,6 +169,33 @@ pub fn combine(world: u32, hidden: usize) -> Case {
     let mut tensors: Vec<_> = [&rows, &layer.ids, &places, &experts, &gates].map(unchanged).into();
     tensors.push(output(out, 0.0));
     Case { scalars: layer.scalars(&[("H", h)]), tensors }
+}
+
+pub fn dispatch_direct(world: u32, hidden: usize) -> Case {
+    let (layer, h) = (Layer::new(world, hidden % 9), hidden / 8 + 1);
+    let x = Tensor::random("bf16", world, &[layer.tokens, h], 2);
+    let rows = Tensor::new("bf16", world, &[world as usize, layer.capacity, h], |rank, at| {
+        let (from, token) = layer.origin(at / h);
+        if layer.reaches(rank, at / h) { x.bits(from, token * h + at % h) } else { UNWRITTEN }
+    });
+    let [.., gates] = layer.layout();
+    let experts = Tensor::new("i32", world, &gates.shape, |_, at| layer.expert(0, at) as u64);
+    let outputs = [rows, experts, gates].map(|own| output(own, 0.0));
+    let tensors = [&x, &layer.ids, &layer.weights].map(unchanged).into_iter().chain(outputs);
+    Case { scalars: layer.slots(h), tensors: tensors.collect() }
+}
+
+pub fn combine_direct(world: u32, hidden: usize) -> Case {
+    let (layer, h) = (Layer::new(world, hidden % 9), hidden / 8 + 1);
+    let rows = Tensor::random("bf16", world, &[world as usize, layer.capacity, h], 2);
+    let out = Tensor::new("bf16", world, &[layer.tokens, h], |rank, at| {
+        let source = rank * layer.capacity + at / h;
+        let holders = (0..world as usize).filter(|&holder| layer.reaches(holder, source));
+        let parts = holders.map(|holder| rows.value(holder, source * h + at % h) as f32);
+        bits("bf16", parts.fold(0.0, |a, b| a + b).into())
+    });
+    let tensors = vec![unchanged(&rows), unchanged(&layer.ids), output(out, 0.0)];
+    Case { scalars: layer.slots(h), tensors }
 }
 
 /// The factors are small whole numbers and the scales powers of two, so that each sum is exact.

@@ -52,7 +52,7 @@ const ROWS: &str = "--set H=17,2880,4096,7168";
 const SMALL_PRODUCT: &str =
     " --set threads=128 --set tile_size=1024 --set width=32 --set tile-depth=64 --set split=false";
 
-const KERNELS: [Entry; 34] = [
+const KERNELS: [Entry; 36] = [
     ("all_gather", MOVING, "", |world, n| {
         moving(world, &[n], &[world as usize, n], |_, index| (index / n, index % n))
     }),
@@ -96,7 +96,9 @@ const KERNELS: [Entry; 34] = [
         linear("matmul_reduce_scatter", world, hidden)
     }),
     ("moe_combine", REDUCING, "--set K=2", moe_combine),
+    ("moe_combine_direct", &[""], "--set K=2 --set L=3", experts::combine_direct),
     ("moe_dispatch", &[""], "--set K=2", experts::dispatch),
+    ("moe_dispatch_direct", &[""], "--set K=2 --set L=3", experts::dispatch_direct),
     ("moe_route", &[""], "--set K=2", experts::route),
     ("moe_weighted_combine", &[""], "--set K=2", experts::combine),
     ("one_shot", &[""], "", summing),

@@ -27,7 +27,7 @@ const ROUTES: [Route; 5] = [
 pub fn register(suite: &mut Suite) {
     suite.on_each_device("routing::the_benchmarks_kernels_match_the_interpreter", |device| {
         let source = root().join("xtask/benchmarks/experts/exchange.tutti");
-        for kernel in ["dispatch", "combine", "dispatch_direct", "combine_direct"] {
+        for kernel in ["dispatch", "combine"] {
             let output = Folder::new().succeeds(&format!(
                 "run {} -k {kernel} --device {} --world 3 --shape M=3,C=4,H=300,K=2 --set L=8 --deadline 120s",
                 source.display(),
