@@ -6,7 +6,7 @@ use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use tutti_abi::{Signature, Tensor};
 
 use crate::entities::{AxisId, TensorId, Value};
-use crate::kind::{Dialect, OpKind};
+use crate::kind::{Class, Dialect, OpKind};
 use crate::op::{Op, Region};
 use crate::types::{Axis, Extent, Type};
 
@@ -82,6 +82,12 @@ impl<K: Dialect> Kernel<K> {
             .walk()
             .flat_map(|op| op.regions.iter().flat_map(|region| &region.params).chain(&op.results))
             .copied()
+    }
+
+    /// Whether a tile loop has a signal, a wait or a barrier. Those of the source pair up the tiles of different loops by their numbers.
+    pub fn has_flags_in_loops(&self) -> bool {
+        let loops = self.body.walk().filter(|op| !op.kind.axes().is_empty());
+        loops.flat_map(Op::walk).any(|op| op.class() == Class::Flag)
     }
 
     /// Drops operations whose results nothing needs.

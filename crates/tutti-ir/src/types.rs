@@ -72,6 +72,8 @@ pub struct Axis {
     pub size: Option<u32>,
     /// Whether the source gave the size, so that tiles must start at its multiples.
     pub pinned: bool,
+    /// Whether a product's tiles must be numbered in row-major order, though another would be faster.
+    pub row_major: bool,
     /// That of a parallel loop's first axis says who runs the loop.
     pub blocks: Blocks,
 }

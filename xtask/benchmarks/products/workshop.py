@@ -1,5 +1,6 @@
 """Tuning, compiling and timing, with the tables and bundles kept in one folder."""
 
+import argparse
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import torch
 from models.cases import KERNELS, Shape
-from models.command import tutti
+from models.command import prepare, tutti
 from models.tuning import describe, target
 from models.unfused import agrees
 from peers.ranks import Ranks
@@ -71,6 +72,17 @@ class Workshop:
     def over_the_host_link(self, source: str, world: int, shape: Shape) -> float:
         """With an equal share of the GPU for each rank."""
         return self.tuned(source, world, shape, "--host-link", "--back-to-back", blocks=share_of_gpu(world))
+
+
+def from_command_line(program: str, purpose: str | None, steps: list[str]) -> tuple[Workshop, list[str]]:
+    """With those of the `steps` that are asked for."""
+    parser = argparse.ArgumentParser(prog=program, description=purpose)
+    parser.add_argument("output", type=Path, help="the folder for tables, bundles and results")
+    parser.add_argument("--steps", nargs="+", choices=steps, default=steps)
+    parser.add_argument("--budget", type=float, default=5, help="the seconds of each search")
+    options = parser.parse_args()
+    prepare(options.output)
+    return Workshop(options.output, options.budget), options.steps
 
 
 def share_of_gpu(world: int) -> int:

@@ -87,10 +87,11 @@ impl<K: Dialect> Parser<'_, K> {
                 numbered('t', word).filter(|&axis| kernel.axes.next_key() == axis)
             })?;
             let (size, pinned) = (tokens.after("size")?, tokens.eat("pinned"));
+            let row_major = tokens.eat("row_major");
             let (first, others) = (read_share(tokens, "first")?, read_share(tokens, "others")?);
             let blocks =
                 first.map(Blocks::First).or(others.map(Blocks::Others)).unwrap_or_default();
-            kernel.axes.push(Axis { size, pinned, blocks });
+            kernel.axes.push(Axis { size, pinned, row_major, blocks });
         }
         Ok(())
     }

@@ -101,7 +101,8 @@ pub fn write<K: Dialect>(
             Blocks::First(share) => format!(" first {}", share.0),
             Blocks::Others(share) => format!(" others {}", share.0),
         };
-        writeln!(f, "axis {id}{size}{}{blocks}", flag(axis.pinned, " pinned"))?;
+        let (pinned, order) = (flag(axis.pinned, " pinned"), flag(axis.row_major, " row_major"));
+        writeln!(f, "axis {id}{size}{pinned}{order}{blocks}")?;
     }
     writer.header(f)?;
     write!(f, "body")?;

@@ -15,8 +15,8 @@ mod outline;
 mod twins;
 
 use tutti_ir::{
-    AxisId, Blocks, Class, Config, Dialect, Extent, Kernel, Op, OpKind, Protocol, Scope, Shapes,
-    Value, Verified,
+    AxisId, Blocks, Config, Dialect, Extent, Kernel, Op, OpKind, Protocol, Scope, Shapes, Value,
+    Verified,
 };
 
 use self::counters::MOST_SITES;
@@ -32,11 +32,10 @@ const ROWS_IN_A_PRODUCT: u32 = 8;
 const MOST_PRODUCTS: u32 = 8;
 
 pub fn run(kernel: &mut Kernel, config: &Config) {
-    // Flags pair up the tiles of different loops by their numbers.
-    let is_loop = |op: &&Op| !op.kind.axes().is_empty();
-    if kernel.body.walk().filter(is_loop).flat_map(Op::walk).any(|op| op.class() == Class::Flag) {
+    if kernel.has_flags_in_loops() {
         return;
     }
+    let is_loop = |op: &&Op| !op.kind.axes().is_empty();
     let (mut position, mut site) = (0, 0);
     while let Some(op) = kernel.body.ops.get(position).filter(|_| site < MOST_SITES) {
         let steps =

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tutti_ir::{AxisId, Config, Extent, Kernel, OpKind, SecondaryMap, Shapes, Value};
+use tutti_ir::{AxisId, Config, Dialect, Extent, Kernel, OpKind, SecondaryMap, Shapes, Value};
 
 /// Along either axis of a product. A factor with more rows would not fit the registers.
 pub const LONGEST_SIDE: u32 = 256;
@@ -59,4 +59,9 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
         );
     }
     contracted.iter().for_each(|&axis| kernel.axes[axis].size = config.depth);
+    // Later passes add barriers of their own, which pair up only the tiles of one loop.
+    if kernel.has_flags_in_loops() {
+        let loops = kernel.body.walk().filter(|op| op.walk().any(|own| own.kind == OpKind::Dot));
+        loops.flat_map(|op| op.kind.axes()).for_each(|&axis| kernel.axes[axis].row_major = true);
+    }
 }

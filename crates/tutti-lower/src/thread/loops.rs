@@ -55,7 +55,7 @@ impl Counter for Steps {
     }
 }
 
-/// In a kernel with a pipeline, the tiles of the parallel loop `op` go down so many rows of tiles before they go across. It has
+/// If the parallel loop `op` has a staged product, its tiles go down so many rows of tiles before they go across. It has
 /// `rows` of them, and so many `blocks` have a tile.
 ///
 /// The tiles at work at one time then form about a square, and so read the fewest rows of the two factors.
@@ -65,12 +65,9 @@ fn group_of_rows(
     op: &BlockOp,
     [rows, blocks]: [Reg; 2],
 ) -> Option<Reg> {
-    let is_staged = |op: &&BlockOp| op.kind == BlockOpKind::StagedDot;
-    let counts = kernel.tiles.body.walk().any(|op| op.is(&OpKind::Post));
-    // Flags pair up the tiles of different loops by their numbers, and a kernel that has counters has none of those.
-    let product =
-        if counts { op.walk().find(is_staged) } else { kernel.tiles.body.walk().find(is_staged) };
-    let [height, width] = kernel.staging(product?)?.factors.map(|own| own.shape.count());
+    let product = op.walk().find(|op| op.kind == BlockOpKind::StagedDot)?;
+    (!kernel.tiles.axes[op.kind.axes()[0]].row_major).then_some(())?;
+    let [height, width] = kernel.staging(product)?.factors.map(|own| own.shape.count());
     let mut group = code.i64(1);
     for least in [4, 16, 64] {
         let side = (2 * least * width / height).isqrt().next_power_of_two();
@@ -78,7 +75,7 @@ fn group_of_rows(
             (code.test(blocks, Compare::Ge, least.into()), code.i64(side.into()));
         group = code.select(are_enough, side, group);
     }
-    if counts {
+    if kernel.tiles.body.walk().any(|op| op.is(&OpKind::Post)) {
         let most = code.with(Pure::Div(Sign::Unsigned), rows, Share::LEAST_GROUPS);
         let most = code.with(Pure::Max(Sign::Unsigned), most, 1);
         group = code.op2(Pure::Min(Sign::Unsigned), group, most);
@@ -147,7 +144,7 @@ impl Tiles {
         };
         let has_tile = code.is(first, Compare::Lt, end);
         let group = match spans[..] {
-            [.., ref rows, _] if frame.kernel.pipeline.is_some() && !frame.in_parallel_loop => {
+            [.., ref rows, _] if !frame.in_parallel_loop => {
                 let counts = [count(code, rows), code.op2(Pure::Min(Sign::Unsigned), stride, end)];
                 group_of_rows(code, frame.kernel, op, counts)
             }

@@ -23,6 +23,12 @@ pub fn register(suite: &mut Suite) {
         );
         assert!(Folder::new().succeeds(&run).stdout.contains("matches the interpreter"));
     });
+    suite.on_each_feed("staging::signals_pair_tiles_in_row_major_order", |device| {
+        let folder = Folder::new();
+        folder.write("paired.tutti", PAIRED);
+        let run = format!("run paired.tutti --device {} --world 2 --deadline 120s", device.name());
+        assert!(folder.succeeds(&run).stdout.contains("matches the interpreter"));
+    });
     suite.test("staging::bundles_require_what_they_need", features);
 }
 
@@ -160,6 +166,21 @@ fn ranges(device: Device) {
         );
     }
 }
+
+/// The second loop numbers the first one's tiles itself.
+const PAIRED: &str = "
+@kernel
+def paired(x: In[bf16, 256, 64], w: In[bf16, 128, 64], moved: Symm[bf16, 256, 128], out: Out[bf16, 256, 128]):
+    barrier()
+    for m, n in tile(256, 128, tile_size=(64, 64)):
+        moved.on(1 - rank)[m, n] = x[m, :] @ w[n, :].T
+        signal(1 - rank)
+    for t in tile(8, tile_size=1):
+        wait(1 - rank)
+        r, c = t.begin // 2 * 64, t.begin % 2 * 64
+        out[r:r + 64, c:c + 64] = moved[r:r + 64, c:c + 64]
+    barrier()
+";
 
 const FAILING: &str = "
 @kernel
