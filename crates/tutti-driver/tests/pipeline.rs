@@ -25,8 +25,9 @@ def linear(x: In[i8, M, K], w: In[i8, N, K], sound: In[i8, M], out: Out[i32, M, 
 const CHOICES: &str = "threads=128 tile_size=256 width=16 tile-stages=2 split=false blocks=1";
 const SIDE: usize = 20;
 /// The depth, and the bytes before the weights. Rows then start at whole vectors, at whole words, anywhere, and
-/// anywhere in only one factor.
-const CALLS: [(usize, usize); 4] = [(656, 0), (644, 0), (641, 0), (656, 1)];
+/// anywhere in only one factor. The last call fails only in its last two tiles, when the producer has no more to start.
+const CALLS: [(usize, usize); 5] = [(656, 0), (644, 0), (641, 0), (656, 1), (ONE_STAGE, 0)];
+const ONE_STAGE: usize = 128;
 const SEEDS: u64 = 6;
 const BARRIER: &str = "BlockBarrier";
 /// The barrier of the threads that multiply, which stands for the block's in any other kernel.
@@ -94,7 +95,7 @@ fn behaves(program: &Program, seed: u64, (depth, skipped): (usize, usize), sound
     let buffers = [
         &x,
         &[&vec![0; skipped], &w[..]].concat(),
-        &vec![sound.into(); SIDE],
+        &(0..SIDE).map(|row| u8::from(sound || (depth == ONE_STAGE && row == 0))).collect(),
         &vec![0; 4 * SIDE * SIDE],
     ]
     .map(|bytes| {
