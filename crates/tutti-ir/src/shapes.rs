@@ -8,6 +8,7 @@ use crate::dimensions::{Dimension, DimensionClass, Dimensions};
 use crate::entities::{AxisId, Value};
 use crate::kernel::Kernel;
 use crate::kind::{Index, OpKind};
+use crate::minor_loops::MinorLoops;
 use crate::op::Op;
 use crate::target::VECTOR_BYTES;
 use crate::types::Extent;
@@ -91,7 +92,9 @@ impl Shapes {
 
     /// The elements of one 16-byte access to the main tensors: the narrowest that tile loops stream.
     pub fn vector_width(&self, kernel: &Kernel) -> u32 {
-        let streams = kernel.body.walk().filter(|op| op.dense_dimension().is_some());
+        let minor = MinorLoops::of(kernel);
+        let is_stream = |op: &&Op| op.dense_dimension().is_some() && !minor.define(op.moved());
+        let streams = kernel.body.walk().filter(is_stream);
         let bytes = |op: &Op| kernel.moved_type(op).dtype.bytes();
         let main = streams
             .min_by_key(|op| (usize::MAX - self.long_axes(kernel, op.moved()).count(), bytes(op)));

@@ -70,8 +70,8 @@ def test_the_expert_layer(device, world):
 def within_bound(rank, world, device):
     comm = tutti.Communicator(device=device)
     torch.manual_seed(0)
-    x = torch.randn(world, world, 9, 32) * torch.logspace(-3, 3, 9)[:, None]
-    for wire, steps in [("i8", 254), ("i4", 14)]:
+    for wire, steps, group in [("i8", 254, 128), ("i4", 14, 32)]:
+        x = torch.randn(world, world, 9, group) * torch.logspace(-3, 3, 9)[:, None]
         out = comm.load("all_reduce_quantised", wire=wire)(x[rank].to(comm.device)).cpu()
         first = x.abs().amax(-1, keepdim=True).sum(0) / steps
         bound = first + (x.sum(0).abs().amax(-1, keepdim=True) + first) / steps

@@ -1,6 +1,7 @@
 """What routing and narrow formats save, and what quantising costs. Each kernel is tuned, and timed by `tutti bench`."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from products.workshop import Result, Workshop
 
@@ -28,14 +29,19 @@ def quantised(workshop: Workshop) -> Iterator[Result]:
     """An all-reduce of 4 MiB over the host link."""
     for world in (4, WORLD):
         plain = workshop.tuned("all_reduce", world, {"N": ELEMENTS}, "--host-link")
-        narrow = workshop.tuned("all_reduce_quantised", world, {"G": ELEMENTS // (32 * world)}, "--host-link")
-        yield {"Ranks": world, "bf16": plain, "8 bits": narrow}
+        narrow = {
+            f"8 bits in groups of {group}": workshop.tuned(
+                "all_reduce_quantised", world, {"G": ELEMENTS // (group * world), "Q": group}, "--host-link"
+            )
+            for group in (32, 128)
+        }
+        yield {"Ranks": world, "bf16": plain, **narrow}
 
 
 def norms(workshop: Workshop) -> Iterator[Result]:
     """In loopback."""
-    for tokens in (4, 256):
+    for world, tokens in product((4, WORLD), (4, 256)):
         shape = {"M": tokens, "H": HIDDEN}
         kernels = {"bf16": "", "MXFP8": "_mxfp8", "NVFP4": "_nvfp4"}
-        times = {name: workshop.tuned(f"all_reduce_rms_norm{own}", 4, shape) for name, own in kernels.items()}
-        yield {"Tokens": tokens, **times}
+        times = {name: workshop.tuned(f"all_reduce_rms_norm{own}", world, shape) for name, own in kernels.items()}
+        yield {"Ranks": world, "Tokens": tokens, **times}

@@ -3,7 +3,7 @@
 use strum::VariantArray;
 use tutti_abi::DType;
 
-use crate::{Binary, Carried, Class, Extent, Kernel, Op, OpKind, Pattern, Protocol, Shapes, Value};
+use crate::{Binary, Carried, Class, Extent, Kernel, MinorLoops, Op, OpKind, Pattern, Protocol, Shapes, Value};
 
 /// The vectors of a row for two blocks of two warps.
 const LONG_ROW: u64 = 128;
@@ -27,9 +27,9 @@ pub struct Traits {
     pub has_width: bool,
     /// Whether the state of a nested tile loop can be merged from parts.
     pub splits: bool,
-    /// Whether a collective scatters or gathers a tile with as many axes as any.
+    /// Whether a collective scatters or gathers one of the [largest tiles](largest_tiles).
     pub moves_rank_axis: bool,
-    /// Whether a collective takes a tile with as many axes as any, so that each peer's copy of it
+    /// Whether a collective takes one of the largest tiles, so that each peer's copy of it
     /// must fit the registers too.
     pub exchanges_largest: bool,
     /// Whether it exchanges whole rows that are long enough for several blocks, and has no barrier, signal or atomic.
@@ -61,6 +61,23 @@ impl Kernel {
     }
 }
 
+/// Tells the tiles that have as many axes as any, or as many elements as those, apart from minor loops.
+/// A row is no smaller than the groups that it is reshaped to.
+fn largest_tiles(kernel: &Kernel, shapes: &Shapes) -> impl Fn(Value) -> bool {
+    let axes = move |value| shapes.long_axes(kernel, value);
+    let size = move |value| {
+        let tiled = axes(value).filter(|(_, extent)| matches!(extent, Extent::Tile(_))).count();
+        (tiled, shapes.spread(kernel, value))
+    };
+    let minor = MinorLoops::of(kernel);
+    let major = kernel.values().filter(|&value| !minor.define(value));
+    let (most_axes, greatest) =
+        major.map(|value| (axes(value).count(), size(value))).max().unwrap_or_default();
+    move |value| {
+        !minor.define(value) && (axes(value).count() == most_axes || size(value) == greatest)
+    }
+}
+
 impl Traits {
     pub fn of(kernel: &Kernel) -> Self {
         let shape = |value| &kernel.ty(value).shape[..];
@@ -85,13 +102,10 @@ impl Traits {
                 if inner { Reduction::Inner } else { Reduction::Outer },
             ))
         };
-        let most_axes = kernel.values().map(long_axes).max().unwrap_or(0);
-        let is_large_load =
-            |op: &&Op| matches!(op.kind, OpKind::Load(_)) && long_axes(op.moved()) == most_axes;
-        let exchanges_largest = collectives
-            .iter()
-            .flat_map(|op| &op.results)
-            .any(|&result| long_axes(result) == most_axes);
+        let is_largest = largest_tiles(kernel, &shapes);
+        let is_large_load = |op: &&Op| matches!(op.kind, OpKind::Load(_)) && is_largest(op.moved());
+        let exchanges_largest =
+            collectives.iter().flat_map(|op| &op.results).any(|&result| is_largest(result));
         let fixed_vectors = kernel
             .values()
             .map(|value| shapes.spread(kernel, value))
@@ -150,7 +164,7 @@ impl Traits {
             moves_rank_axis: kernel.world > 1
                 && collectives.iter().any(|op| {
                     matches!(op.kind, OpKind::Collective(own, _) if own.scatters() || own.gathers())
-                        && long_axes(op.results[0]) == most_axes
+                        && is_largest(op.results[0])
                 }),
             exchanges_largest,
             multiplies,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tutti_ir::{AxisId, Config, Dialect, Extent, Kernel, OpKind, SecondaryMap, Shapes, Value};
+use tutti_ir::{AxisId, Config, Dialect, Extent, Kernel, MINOR, MinorLoops, OpKind, SecondaryMap, Shapes, Value};
 
 /// Along either axis of a product. A factor with more rows would not fit the registers.
 pub const LONGEST_SIDE: u32 = 256;
@@ -41,7 +41,13 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     // Axes along which memory is dense choose first, up to the width, and the others take the rest.
     let dense = shapes.dense_axes(kernel);
     open.sort_by_key(|&axis| !dense[axis]);
+    // A minor loop's tile of each rank would otherwise take the registers that long tiles of the main loop need.
+    let (minor, are_paired) = (MinorLoops::of(kernel), kernel.has_flags_in_loops());
     for axis in open {
+        let is_shortened = minor.have_axis(axis)
+            && !are_paired
+            && over[axis].iter().any(|&value| shapes.is_rank_axis((value, 0)));
+        let elements = if is_shortened { config.tile_size.div_ceil(MINOR) } else { config.tile_size };
         let beside = over[axis].iter().map(|&value| shapes.spread(kernel, value)).max();
         let is_open = |extent: &Extent| match *extent {
             Extent::Tile(other) => other != axis && kernel.axes[other].size.is_none(),
@@ -50,8 +56,8 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
         let has_open = |&value: &Value| kernel.ty(value).shape.iter().any(is_open);
         let limit = config.width.filter(|_| over[axis].iter().any(has_open)).unwrap_or(u32::MAX);
         let size = match beside.unwrap_or(1) {
-            1 => config.tile_size,
-            beside => 1 << (u64::from(config.tile_size) / beside).max(1).ilog2(),
+            1 => elements,
+            beside => 1 << (u64::from(elements) / beside).max(1).ilog2(),
         };
         let size = size.min(limit);
         kernel.axes[axis].size = Some(
@@ -60,7 +66,7 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     }
     contracted.iter().for_each(|&axis| kernel.axes[axis].size = config.depth);
     // Later passes add barriers of their own, which pair up only the tiles of one loop.
-    if kernel.has_flags_in_loops() {
+    if are_paired {
         let loops = kernel.body.walk().filter(|op| op.walk().any(|own| own.kind == OpKind::Dot));
         loops.flat_map(|op| op.kind.axes()).for_each(|&axis| kernel.axes[axis].row_major = true);
     }

@@ -42,6 +42,7 @@ const REDUCING: &[&str] = &[
 ];
 const FOLDING: &[&str] = &["protocol=sentinel", "protocol=packets", "protocol=staged"];
 const MOVING: &[&str] = &["protocol=packets", "protocol=staged"];
+const BY_GROUPS: &[&str] = &["", "protocol=staged algorithm=two_shot", "protocol=sentinel team-size=4 threads=64"];
 const GATHERING_ASIDE: &[&str] = &["protocol=packets", "protocol=staged side-blocks=8"];
 const FOLDING_ASIDE: &[&str] =
     &["protocol=sentinel", "protocol=packets side-blocks=8", "protocol=staged"];
@@ -62,13 +63,13 @@ const KERNELS: [Entry; 36] = [
     ("all_reduce", REDUCING, "", summing),
     ("all_reduce_bias", REDUCING, "", with_bias),
     ("all_reduce_direct", &["is_sharded=False", "is_sharded=True"], "", summing),
-    ("all_reduce_quantised", MOVING, "", quantised::all_reduce),
+    ("all_reduce_quantised", MOVING, "--set Q=32", quantised::all_reduce),
     ("all_reduce_rms_norm", REDUCING, ROWS, |world, h| normalising(world, h, Norm::Plain)),
     ("all_reduce_rms_norm_fp8", REDUCING, ROWS, |world, h| normalising(world, h, Norm::Quantised)),
-    ("all_reduce_rms_norm_mxfp8", &[""], "--set H=2880", |world, _| {
+    ("all_reduce_rms_norm_mxfp8", BY_GROUPS, "--set H=2880", |world, _| {
         normalising(world, 2880, Norm::Mxfp8)
     }),
-    ("all_reduce_rms_norm_nvfp4", &[""], "--set H=2880", |world, _| {
+    ("all_reduce_rms_norm_nvfp4", BY_GROUPS, "--set H=2880", |world, _| {
         normalising(world, 2880, Norm::Nvfp4)
     }),
     ("all_reduce_symm", &["shots=1", "shots=2"], "", summing),

@@ -1,5 +1,7 @@
 //! Rows that several blocks share: as parts of an inner loop, or held by a team.
 
+use tutti_driver::{Instance, Kernel, Request};
+
 use crate::harness::{Device, Folder, Suite, scaled};
 use crate::numbers::{Tensor, bits};
 
@@ -8,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device("long_rows::a_split_softmax_keeps_its_scale", softmax);
     suite.test("long_rows::only_associative_state_is_split", associativity);
     suite.on_each_device("long_rows::a_team_reduces_across_its_blocks", teams);
+    suite.test("long_rows::a_row_that_is_reshaped_keeps_its_choices", reshaped);
 }
 
 /// `{better}` says when a tile's best takes over.
@@ -185,4 +188,18 @@ fn teams(device: Device) {
             after[2].assert_equals(&most, &format!("{m} rows in teams of {team}"));
         }
     }
+}
+
+/// Groups have one axis more than the row that was exchanged, but are no larger.
+fn reshaped() {
+    let space = |largest: &str| {
+        let source = CENTRING.replace("max(v, axis=1)", largest);
+        let mut request = Request::new(8, "sm_90");
+        request.settings.insert("H".into(), "7168".into());
+        let kernel = Kernel::parse("k.tutti", &source, None).unwrap();
+        Instance::new(&kernel, &request).unwrap().space().unwrap()
+    };
+    let grouped = space("max(max(v.reshape([m, -1, 32]), axis=2), axis=1)");
+    assert!(grouped.iter().any(|own| own["algorithm"] == "two_shot" && own["team-size"] == "8"));
+    assert_eq!(grouped, space("max(v, axis=1)"));
 }
