@@ -132,14 +132,14 @@ impl Config {
         let usual = target.thread_choices[0];
         // Reductions get much work for each thread, and inner ones few warps to combine.
         let (threads, vectors) = match traits.reduction {
-            _ if traits.exchanges_largest => (usual, 1),
+            _ if traits.exchanges_bulk => (usual, 1),
             Some(Reduction::Inner) => ((usual / 2).max(target.warp), 4),
             Some(Reduction::Outer) => (usual, 4),
             None => (usual, 1),
         };
         let needed = traits
             .fixed_vectors
-            .div_ceil(if traits.exchanges_largest { 2 } else { 4 })
+            .div_ceil(if traits.exchanges_bulk { 2 } else { 4 })
             .next_power_of_two();
         let (exchanges, is_staged) =
             (!traits.protocols.is_empty(), traits.loads_factors && target.feed.is_some());

@@ -29,9 +29,9 @@ pub struct Traits {
     pub splits: bool,
     /// Whether a collective scatters or gathers one of the [largest tiles](largest_tiles).
     pub moves_rank_axis: bool,
-    /// Whether a collective takes one of the largest tiles, so that each peer's copy of it
+    /// Whether a collective takes one of the largest tiles or a long row, so that each peer's copy of it
     /// must fit the registers too.
-    pub exchanges_largest: bool,
+    pub exchanges_bulk: bool,
     /// Whether it exchanges whole rows that are long enough for several blocks, and has no barrier, signal or atomic.
     pub has_long_rows: bool,
     /// Whether it has a matrix product, and one that contracts a tuned axis.
@@ -104,8 +104,9 @@ impl Traits {
         };
         let is_largest = largest_tiles(kernel, &shapes);
         let is_large_load = |op: &&Op| matches!(op.kind, OpKind::Load(_)) && is_largest(op.moved());
-        let exchanges_largest =
-            collectives.iter().flat_map(|op| &op.results).any(|&result| is_largest(result));
+        let is_long_row = |value| shapes.spread(kernel, value) >= LONG_ROW * u64::from(vector);
+        let mut exchanged = collectives.iter().flat_map(|op| &op.results);
+        let exchanges_bulk = exchanged.any(|&tile| is_largest(tile) || is_long_row(tile));
         let fixed_vectors = kernel
             .values()
             .map(|value| shapes.spread(kernel, value))
@@ -144,9 +145,9 @@ impl Traits {
         Self {
             vector,
             streams: (kernel.body.walk().filter(is_large_load).count() as u64)
-                .max(if exchanges_largest { u64::from(kernel.world) - 1 } else { 0 }),
+                .max(if exchanges_bulk { u64::from(kernel.world) - 1 } else { 0 }),
             fixed_vectors,
-            has_long_rows: exchanges_largest
+            has_long_rows: exchanges_bulk
                 && !multiplies
                 && fixed_vectors >= LONG_ROW
                 && kernel.body.walk().all(|op| op.scope().is_none() && op.class() != Class::Atomic),
@@ -166,7 +167,7 @@ impl Traits {
                     matches!(op.kind, OpKind::Collective(own, _) if own.scatters() || own.gathers())
                         && is_largest(op.results[0])
                 }),
-            exchanges_largest,
+            exchanges_bulk,
             multiplies,
             loads_factors: products.iter().any(|op| op.operands[..2].iter().all(is_loaded)),
             factor_bytes: products

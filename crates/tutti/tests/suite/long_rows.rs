@@ -190,7 +190,7 @@ fn teams(device: Device) {
     }
 }
 
-/// Groups have one axis more than the row that was exchanged, but are no larger.
+/// Groups have one axis more than the row that was exchanged, but are no larger. A tile that is larger leaves the row as long as it was.
 fn reshaped() {
     let space = |largest: &str| {
         let source = CENTRING.replace("max(v, axis=1)", largest);
@@ -202,4 +202,6 @@ fn reshaped() {
     let grouped = space("max(max(v.reshape([m, -1, 32]), axis=2), axis=1)");
     assert!(grouped.iter().any(|own| own["algorithm"] == "two_shot" && own["team-size"] == "8"));
     assert_eq!(grouped, space("max(v, axis=1)"));
+    let spread = space("max(max(v[:, None, :] * arange(4)[:, None], axis=2), axis=1)");
+    assert!(spread.iter().any(|own| own["algorithm"] == "two_shot"));
 }
