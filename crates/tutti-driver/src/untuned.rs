@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use tutti_bundle::Settings;
 use tutti_ir::{Backend, Config};
 use tutti_plan::chart::Chart;
-use tutti_plan::{Cost, Link, Model, ScratchLimit, choose, enough_blocks};
+use tutti_plan::{Cost, Link, LinkKind, Model, ScratchLimit, choose, enough_blocks};
 
 use crate::costs::{costs, model};
 use crate::error::Error;
@@ -65,9 +65,11 @@ pub fn chart(
         let kept: BTreeSet<usize> = chosen.values().copied().collect();
         let fit = |index: usize| {
             let mut own = *candidates.get(index).unwrap_or(&usual);
-            if let Some(cost) = costs.get(index).filter(|_| {
-                link.is_some() && instance.communicates() && own.config.share().is_none()
-            }) {
+            // Over the host link, more blocks were never slower.
+            let can_crowd = link.is_some_and(|own| own.kind != LinkKind::Host)
+                && instance.communicates()
+                && own.config.share().is_none();
+            if let Some(cost) = costs.get(index).filter(|_| can_crowd) {
                 own.config.blocks = enough_blocks(&model, &instance.signature, cost);
             }
             Ok((index, fitted(own, generator)?))

@@ -73,5 +73,6 @@ fn covered(kernel: &Kernel, definitions: &SecondaryMap<Value, Option<&Op>>, op: 
     };
     let inner = op.regions.iter().flat_map(|region| &region.ops);
     let each = inner.map(|op| covered(kernel, definitions, op)).chain(op.results.iter().map(fixed));
-    op.operands.chunks(2).take(axes(op).len()).map(length).product::<f64>() * each.fold(1.0, f64::max)
+    op.operands.chunks(2).take(axes(op).len()).map(length).product::<f64>()
+        * each.fold(1.0, f64::max)
 }

@@ -83,7 +83,7 @@ impl Link {
     pub const PCIE: Link =
         Link { kind: LinkKind::Pcie, crossing: 0.26, fence: 0.45, stores: 20.0, loads: 19.0 };
     pub const HOST: Link =
-        Link { kind: LinkKind::Host, crossing: 0.17, fence: 0.3, stores: 23.3, loads: 52.0 };
+        Link { kind: LinkKind::Host, crossing: 0.46, fence: 1.8, stores: 43.4, loads: 56.4 };
 
     /// Where nothing is published: an H100's times, and the same part of the `stated` bandwidth.
     pub const fn assumed(kind: LinkKind, stated: f64) -> Link {
@@ -119,6 +119,21 @@ impl Link {
 
     /// The time for which it is busy with so many bytes.
     pub fn microseconds(self, stored: f64, loaded: f64) -> f64 {
-        (stored / self.stores + loaded / self.loads) / 1e3
+        let (storing, loading) = (stored / self.stores / 1e3, loaded / self.loads / 1e3);
+        // A GPU's stores go the same way as its answers to the peers' loads. The host makes no loads, so
+        // over its link the two directions partly overlap.
+        if self.kind == LinkKind::Host { storing.hypot(loading) } else { storing + loading }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stores_and_loads_overlap_only_over_the_host_link() {
+        let time =
+            |kind| Link { kind, stores: 1.0, loads: 1.0, ..Link::PCIE }.microseconds(3e3, 4e3);
+        assert_eq!([LinkKind::Pcie, LinkKind::Host].map(time), [7.0, 5.0]);
     }
 }

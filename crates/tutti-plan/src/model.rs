@@ -364,14 +364,20 @@ impl Call<'_> {
     /// One pass over a region without its loops, if `fill` of its tiles' elements exist.
     fn own_work(&self, own: &Profile, fill: f64) -> Work {
         let (fit, cost) = (&self.model.fit, self.cost);
-        let crossing = fit.crossing + self.model.link.map_or(0.0, |link| link.crossing);
-        let (link_stores, link_bytes) = match self.model.link {
-            Some(Link { kind: LinkKind::Host, .. }) => (own.message_stores, own.message_bytes),
+        // With the buffers in the host's memory, every access to them uses the link, and a poll goes there and back.
+        let (link_stores, link_bytes, ways) = match self.model.link {
+            Some(Link { kind: LinkKind::Host, .. }) => (
+                own.message_stores,
+                own.message_bytes + own.polled_bytes * fit.repolls,
+                if own.polled_bytes > 0.0 { 3.0 } else { 1.0 },
+            ),
             _ => (
                 fill * own.remote_stores + own.link_stores,
                 fill * own.remote_bytes + own.link_bytes,
+                1.0,
             ),
         };
+        let crossing = fit.crossing + self.model.link.map_or(0.0, |link| ways * link.crossing);
         let more =
             |words: f64, together: u32| ((words / f64::from(together)).ceil() - 1.0).max(0.0);
         let spilled = if own.loaded_words + own.received_words > 0.0 { self.spilled } else { 0.0 };

@@ -179,8 +179,7 @@ impl Space {
             // Where the source fixes a tile's size, few threads would each hold too much of it.
             if self.traits.fixed_vectors <= u64::from(8 * threads) || threads == untuned.threads {
                 // What is exchanged comes back from every peer, so it takes more registers.
-                let most =
-                    if self.traits.exchanges_bulk { MAX_VECTORS } else { 2 * MAX_VECTORS };
+                let most = if self.traits.exchanges_bulk { MAX_VECTORS } else { 2 * MAX_VECTORS };
                 let each = if self.traits.reduction.is_some() && !self.traits.exchanges_bulk {
                     0..4
                 } else {
@@ -229,8 +228,7 @@ impl Space {
         let with =
             |&algorithm| Config { algorithm: config.algorithm.and(Some(algorithm)), ..config };
         // Of a few numbers for each row, two shots only take longer.
-        let is_few =
-            !self.traits.exchanges_bulk && self.traits.reduction == Some(Reduction::Inner);
+        let is_few = !self.traits.exchanges_bulk && self.traits.reduction == Some(Reduction::Inner);
         let count = if is_few { 1 } else { Algorithm::VARIANTS.len() };
         Algorithm::VARIANTS.iter().take(count).map(with).collect()
     }
@@ -274,8 +272,7 @@ impl Space {
     }
 
     fn cache_policies(&self, config: Config) -> Vec<Config> {
-        let matters =
-            self.is_long_and_staged(config) && !config.pdl && self.traits.exchanges_bulk;
+        let matters = self.is_long_and_staged(config) && !config.pdl && self.traits.exchanges_bulk;
         and_if(config, matters, Config { streaming: Some(true), ..config })
     }
 }

@@ -3,7 +3,10 @@
 use strum::VariantArray;
 use tutti_abi::DType;
 
-use crate::{Binary, Carried, Class, Extent, Kernel, MinorLoops, Op, OpKind, Pattern, Protocol, Shapes, Value};
+use crate::{
+    Binary, Carried, Class, Extent, Kernel, MinorLoops, Op, OpKind, Pattern, Protocol, Shapes,
+    Value,
+};
 
 /// The vectors of a row for two blocks of two warps.
 const LONG_ROW: u64 = 128;

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use tutti_ir::{AxisId, Config, Dialect, Extent, Kernel, MINOR, MinorLoops, OpKind, SecondaryMap, Shapes, Value};
+use tutti_ir::{
+    AxisId, Config, Dialect, Extent, Kernel, MINOR, MinorLoops, OpKind, SecondaryMap, Shapes, Value,
+};
 
 /// Along either axis of a product. A factor with more rows would not fit the registers.
 pub const LONGEST_SIDE: u32 = 256;
@@ -47,7 +49,8 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
         let is_shortened = minor.have_axis(axis)
             && !are_paired
             && over[axis].iter().any(|&value| shapes.is_rank_axis((value, 0)));
-        let elements = if is_shortened { config.tile_size.div_ceil(MINOR) } else { config.tile_size };
+        let elements =
+            if is_shortened { config.tile_size.div_ceil(MINOR) } else { config.tile_size };
         let beside = over[axis].iter().map(|&value| shapes.spread(kernel, value)).max();
         let is_open = |extent: &Extent| match *extent {
             Extent::Tile(other) => other != axis && kernel.axes[other].size.is_none(),

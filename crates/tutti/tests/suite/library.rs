@@ -42,7 +42,8 @@ const REDUCING: &[&str] = &[
 ];
 const FOLDING: &[&str] = &["protocol=sentinel", "protocol=packets", "protocol=staged"];
 const MOVING: &[&str] = &["protocol=packets", "protocol=staged"];
-const BY_GROUPS: &[&str] = &["", "protocol=staged algorithm=two_shot", "protocol=sentinel team-size=4 threads=64"];
+const BY_GROUPS: &[&str] =
+    &["", "protocol=staged algorithm=two_shot", "protocol=sentinel team-size=4 threads=64"];
 const GATHERING_ASIDE: &[&str] = &["protocol=packets", "protocol=staged side-blocks=8"];
 const FOLDING_ASIDE: &[&str] =
     &["protocol=sentinel", "protocol=packets side-blocks=8", "protocol=staged"];

@@ -1,6 +1,8 @@
 //! Fits each link's constants to published times, and sets Tutti's modelled times beside those.
 //! `cargo xtask fit-links` runs it on what `xtask/benchmarks/links/published.py` prints.
 
+mod host_link;
+
 use std::error::Error;
 use std::path::Path;
 
@@ -9,11 +11,12 @@ use tutti_abi::Number;
 use tutti_bundle::Settings;
 use tutti_driver::costs::timed;
 use tutti_driver::{Builder, Instance, Kernel, Request};
-use tutti_plan::{Calibration, Fit, Link, Scalars, Timed};
+use tutti_ir::spelling::{stored_name, stored_value};
+use tutti_plan::{Calibration, Link, Scalars, Timed};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
-const PEERS: &str = include_str!("../../../xtask/benchmarks/links/peers.tutti");
+const PEERS: &str = include_str!("../../../../xtask/benchmarks/links/peers.tutti");
 /// Each machine, its target, where its fit starts, and its worlds. Beyond two GPUs the L40S machine has no peer access.
 const SYSTEMS: [(&str, &str, Link, &[u32]); 3] = [
     ("h100_sxm", "sm_90", Link::H100, &[2, 4, 8]),
@@ -22,15 +25,6 @@ const SYSTEMS: [(&str, &str, Link, &[u32]); 3] = [
 ];
 const NEWEST: [&str; 4] = ["trtllm 1.3.0rc20", "sglang 0.5.14", "vllm 0.24.0", "nccl 2.29.2"];
 const KIB: u64 = 1 << 10;
-/// The µs of `all_reduce` on four ranks of one H100 with `--host-link`, at 8 KiB, 256 KiB and 4 MiB, with the compiler of commit c92a7f4.
-const HOST_LINK: [(&str, [f64; 3]); 3] = [
-    ("staged", [7.9, 66.0, 922.0]),
-    ("sentinel", [8.4, 121.0, 3996.0]),
-    ("packets", [10.7, 225.0, 4937.0]),
-];
-
-/// From the rates of that H100's kernels in pinned memory, and the time of one load.
-const DIRECT: Link = Link { crossing: 0.64, fence: 1.28, stores: 52.0, loads: 20.0, ..Link::HOST };
 
 #[derive(Deserialize)]
 struct Row {
@@ -75,11 +69,7 @@ impl Row {
             &Kernel::parse("peers.tutti", PEERS, Some(kernel))?,
             &request(self.world, target),
         )?;
-        let pairs = choices.split(' ').chain(["pdl=false"]).filter_map(|pair| pair.split_once('='));
-        let stored = |(name, value): (&str, &str)| {
-            (tutti_ir::spelling::stored_name(name).into(), value.into())
-        };
-        let choices: Settings = pairs.map(stored).collect();
+        let choices = stored(&format!("{choices} pdl=false"));
         let shards = if kernel == "pulled_twice" { self.world.into() } else { 1 };
         Ok(timed(
             instance.configure(&choices)?,
@@ -98,37 +88,12 @@ fn highest_rate(rows: &[&Row]) -> f64 {
     large.map(|row| row.bytes as f64 / (row.microseconds - least) / 1e3).fold(0.0, f64::max)
 }
 
-/// Tests the model's form on a link that has been measured directly. Each time is of the plan for loopback.
-fn host_link() -> Outcome<()> {
-    let mut calls = vec![];
-    for (protocol, times) in HOST_LINK {
-        let mut request = request(4, "sm_90");
-        request.settings.insert("protocol".into(), protocol.into());
-        let builder = Builder::new(&Kernel::open(Path::new("all_reduce"), None)?, &request)?;
-        let (chart, instance) = (builder.untuned(None)?, &builder.instance);
-        for (bytes, time) in [8 * KIB, 256 * KIB, 4096 * KIB].into_iter().zip(times) {
-            let words = words(instance, bytes)?;
-            calls.extend(timed(
-                instance.configure(chart.at(&words, bytes))?,
-                Link::HOST,
-                words,
-                time,
-            ));
-        }
-    }
-    let direct = Calibration { link: DIRECT, launch: Fit::HOPPER.launch };
-    for (name, own) in [
-        ("as measured directly", direct),
-        ("fitted", Calibration::of(DIRECT, DIRECT.stores, &calls)),
-    ] {
-        let times: Vec<_> =
-            calls.iter().map(|call| (call.microseconds, own.predict(call))).collect();
-        println!(
-            "\nthe host link, {name}: {own:.2?}\n  median error {:.0}%; measured and modelled {times:.0?}",
-            100.0 * own.median_error(&calls)
-        );
-    }
-    Ok(())
+/// Choices such as `a=1 b=2`, as users spell them.
+fn stored(choices: &str) -> Settings {
+    let pairs = choices.split(' ').filter_map(|pair| pair.split_once('='));
+    pairs
+        .map(|(name, value)| (stored_name(name).into(), stored_value(name, value).into()))
+        .collect()
 }
 
 fn request(world: u32, target: &str) -> Request {
@@ -201,5 +166,5 @@ fn main() -> Outcome<()> {
             }
         }
     }
-    host_link()
+    host_link::report()
 }
