@@ -33,12 +33,13 @@ const ALL_TO_ALL: &str = "tensorrt_llm/kernels/moe/communication/moeAlltoAllKern
 const SUPPORT: [&str; 4] = ["logger.cpp", "stringUtils.cpp", "tllmException.cpp", "envUtils.cpp"];
 
 /// Each script, the package that it runs, and what that does.
-const RUNNERS: [(&str, &str, &str); 5] = [
+const RUNNERS: [(&str, &str, &str); 6] = [
     ("run", "peers", "Times Tutti beside its peers"),
     ("models", "models", "Times kernels from real models"),
     ("products", "products", "Times matrix products, alone and fused"),
     ("experts", "experts", "Times routed collectives and low precision"),
     ("decode", "decode", "Times a tensor-parallel decode step"),
+    ("tables", "tables", "Tunes the library for the tables that the package holds"),
 ];
 
 #[derive(Args)]
@@ -48,8 +49,25 @@ pub struct Bench {
     target: String,
 }
 
-fn copy(from: &Path, into: &Path) -> Result<()> {
+pub fn copy(from: &Path, into: &Path) -> Result<()> {
     shell::run(Command::new("cp").arg("-R").arg(from).arg(into))
+}
+
+/// Replaces `old` in a copy of a peer's source.
+pub fn edit(path: &Path, old: &str, new: &str) -> Result<()> {
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(text.contains(old), "{} has no `{old}`", path.display());
+    Ok(fs::write(path, text.replace(old, new))?)
+}
+
+pub fn nvcc() -> Result<PathBuf> {
+    from_pip(NVCC, "nvcc", "nvidia/cu13/bin/nvcc")
+}
+
+/// The real library.
+pub fn nccl() -> Result<PathBuf> {
+    from_pip(NCCL, "nccl", "nvidia/nccl/lib/libnccl.so.2")
 }
 
 /// What `nvcc` needs of FlashInfer: its folders of headers, with an edited copy of its own first, and then some sources.
@@ -60,10 +78,7 @@ fn flashinfer() -> Result<([PathBuf; 5], [PathBuf; 4])> {
     copy(&data.join("include/flashinfer"), &edited)?;
     copy(&internal.join(ALL_TO_ALL), &edited.join("flashinfer/comm"))?;
     for (name, old, new) in EDITS {
-        let path = edited.join("flashinfer/comm").join(name);
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {name}"))?;
-        ensure!(text.contains(old), "{name} of {FLASHINFER} has no `{old}`");
-        fs::write(path, text.replace(old, new))?;
+        edit(&edited.join("flashinfer/comm").join(name), old, new)?;
     }
     let sources = SUPPORT.map(|name| internal.join("cpp/common").join(name));
     let [logs, cutlass] = ["spdlog/include", "cutlass/include"].map(|own| data.join(own));
@@ -81,15 +96,12 @@ impl Bench {
         }
         copy(&shell::root().join("dsl-examples"), &site.join("models/kernels/library"))?;
         copy(&from_pip(HELION, "helion", "helion")?.join("../."), &site)?;
-        fs::copy(
-            from_pip(NCCL, "nccl", "nvidia/nccl/lib/libnccl.so.2")?,
-            peers.join("libnccl.so"),
-        )?;
+        fs::copy(nccl()?, peers.join("libnccl.so"))?;
         let library =
             toolchain.build(&["build", "--release", "--package", "tutti-c"], "tutti_c")?;
         fs::copy(library, peers.join("libtutti_c.so"))?;
 
-        let program = from_pip(NVCC, "nvcc", "nvidia/cu13/bin/nvcc")?;
+        let program = nvcc()?;
         let mut nvcc = Command::new(&program);
         nvcc.args("-O3 -std=c++17 -shared -Xcompiler -fPIC --expt-relaxed-constexpr".split(' '));
         nvcc.args(["-arch", &self.target, "-L"]).arg(program.with_file_name("../lib"));

@@ -8,6 +8,7 @@ mod header;
 mod manual;
 mod manylinux;
 mod nccl;
+mod nccl_tests;
 mod package;
 mod python;
 mod shell;
@@ -78,6 +79,8 @@ enum Task {
     },
     /// Build `libtutti_nccl.so`, with its kernels
     Nccl(nccl::Nccl),
+    /// Pack NVIDIA's nccl-tests with that library, to run with all ranks on one GPU
+    NcclTests(nccl_tests::NcclTests),
     /// Pack the binary and the tests, to run on a GPU machine that has neither LLVM nor Rust
     Gpu(Export),
     /// Pack one command that times Tutti beside its peers on a GPU machine
@@ -122,6 +125,7 @@ fn perform(Cli { llvm, task }: Cli) -> Result<()> {
         }
         Task::Bench(bench) => bench.pack(&toolchain),
         Task::Nccl(nccl) => nccl.build(&toolchain).map(drop),
+        Task::NcclTests(tests) => tests.pack(&toolchain),
         Task::Gpu(Export { hip }) => package::gpu(&toolchain.linking_hip(hip)?),
     }
 }

@@ -49,8 +49,13 @@ impl Kernel {
         let given = &memo.given;
         let (kernel, warnings) = self.group.get().waiting(py, |ranks| {
             ranks.faults()?;
-            let (program, mut warnings) =
-                self.origin.program(ranks, &self.settings, table, given, &self.open)?;
+            let (program, mut warnings) = self.origin.program(
+                ranks,
+                &self.settings,
+                [table, &self.shipped],
+                given,
+                &self.open,
+            )?;
             warnings.extend(cramped(ranks, &program));
             let kernel = ranks.load(&program)?;
             Ok(ranks.reserve(&kernel).map(|()| (kernel, warnings))?)

@@ -18,6 +18,7 @@ use crate::memo::Memo;
 use crate::origin::{Aids, Origin};
 use crate::parameters::Parameters;
 use crate::script::Script;
+use crate::shipped;
 
 #[pyclass(frozen, module = "tutti._native")]
 pub struct Kernel {
@@ -25,6 +26,8 @@ pub struct Kernel {
     pub origin: Origin,
     pub script: Option<Script>,
     pub settings: Settings,
+    /// It serves while the user has no table.
+    pub shipped: Table,
     /// The parameters, with no dimension compiled in.
     pub open: Signature,
     /// The positions of the tensors that are not `In`.
@@ -62,7 +65,7 @@ impl Kernel {
 
 #[pymethods]
 impl Kernel {
-    /// It fails on all ranks unless all have the same kernel, settings and table.
+    /// It fails on all ranks unless all have the same kernel, settings and table. `tables` are the package's own.
     #[new]
     fn new(
         py: Python,
@@ -70,46 +73,55 @@ impl Kernel {
         source: (PathBuf, Option<String>, Option<String>),
         mut settings: Settings,
         tuning: Option<PathBuf>,
+        tables: Vec<PathBuf>,
         aids: Aids,
     ) -> Result<Self, Failure> {
         let (place, text, name) = source;
         let decorated = name.as_deref().filter(|_| text.is_some());
-        let ((origin, script, table, (open, forms)), task) = group.get().waiting(py, |ranks| {
-            let opened = Origin::open(
-                (ranks.world(), ranks.targets()),
-                place.clone(),
-                text,
-                name.as_deref(),
-                &mut settings,
-                aids,
-            )
-            .and_then(|origin| {
-                if tuning.is_some() && matches!(origin, Origin::Programs(_)) {
-                    return Err(refuse(
-                        "a bundle's tuning is fixed; give the table to `tutti compile`",
-                    ));
-                }
-                let mut table = tuning.as_deref().map(Table::read).transpose()?.unwrap_or_default();
-                let script = decorated.and_then(|name| Script::of(origin.source()?, &place, name));
-                script.iter().for_each(|own| own.adopt(&mut table));
-                let forms = origin.forms(ranks.world(), &settings)?;
-                Ok((origin, script, table, forms))
-            });
-            let task = opened.as_ref().map_or_else(
-                |failure| {
-                    format!("give up on a kernel that it cannot open: {}", failure.first_line())
-                },
-                |(origin, _, table, _)| {
-                    let tuning = tuning.map_or("no table".into(), |_| {
-                        format!("table {}", &digest(format!("{table:?}").as_bytes())[..12])
-                    });
-                    let chosen = name.as_ref().map_or(String::new(), |name| format!(", `{name}`"));
-                    format!("open {}{chosen}, {settings:?}, with {tuning}", origin.fingerprint())
-                },
-            );
-            let agreed = ranks.agree(&task, &[]);
-            opened.and_then(|opened| Ok(agreed.map(|_| (opened, task))?))
-        })?;
+        let ((origin, script, [table, shipped], (open, forms)), task) =
+            group.get().waiting(py, |ranks| {
+                let opened = Origin::open(
+                    (ranks.world(), ranks.targets()),
+                    place.clone(),
+                    text,
+                    name.as_deref(),
+                    &mut settings,
+                    aids,
+                )
+                .and_then(|origin| {
+                    if tuning.is_some() && matches!(origin, Origin::Programs(_)) {
+                        return Err(refuse(
+                            "a bundle's tuning is fixed; give the table to `tutti compile`",
+                        ));
+                    }
+                    let mut table =
+                        tuning.as_deref().map(Table::read).transpose()?.unwrap_or_default();
+                    let script =
+                        decorated.and_then(|name| Script::of(origin.source()?, &place, name));
+                    script.iter().for_each(|own| own.adopt(&mut table));
+                    let forms = origin.forms(ranks.world(), &settings)?;
+                    let shipped = shipped::entries(&tables, &origin, &settings, ranks.world())?;
+                    Ok((origin, script, [table, shipped], forms))
+                });
+                let task = opened.as_ref().map_or_else(
+                    |failure| {
+                        format!("give up on a kernel that it cannot open: {}", failure.first_line())
+                    },
+                    |(origin, _, [table, _], _)| {
+                        let tuning = tuning.map_or("no table".into(), |_| {
+                            format!("table {}", &digest(format!("{table:?}").as_bytes())[..12])
+                        });
+                        let chosen =
+                            name.as_ref().map_or(String::new(), |name| format!(", `{name}`"));
+                        format!(
+                            "open {}{chosen}, {settings:?}, with {tuning}",
+                            origin.fingerprint()
+                        )
+                    },
+                );
+                let agreed = ranks.agree(&task, &[]);
+                opened.and_then(|opened| Ok(agreed.map(|_| (opened, task))?))
+            })?;
         let is_written = |&position: &usize| open.tensors[position].access != Access::In;
         Ok(Self {
             written: (0..open.tensors.len()).filter(is_written).collect(),
@@ -118,6 +130,7 @@ impl Kernel {
             origin,
             script,
             settings,
+            shipped,
             open,
             forms,
             state: Mutex::new(State { table, ..State::default() }),

@@ -10,6 +10,7 @@ mod memo;
 mod origin;
 mod parameters;
 mod script;
+mod shipped;
 mod torch;
 mod tuning;
 

@@ -211,11 +211,12 @@ impl Origin {
     }
 
     /// The program for a call, with the compiler's warnings, and one about what of `table` does not apply.
+    /// The `shipped` table serves if the user has none.
     pub fn program(
         &self,
         group: &Group,
         settings: &Settings,
-        table: &Table,
+        [table, shipped]: [&Table; 2],
         given: &Given,
         open: &Signature,
     ) -> Result<(Program, Vec<String>), Failure> {
@@ -233,6 +234,7 @@ impl Origin {
         let unused = on_deep_stacks(|| Ok(compiler.table_warnings(table, Some(group.platform()))))?;
         let warning = (!table.entries.is_empty() && !unused.is_empty())
             .then(|| format!("the tuning table {}", unused.join("; it ")));
+        let table = if table.entries.is_empty() { shipped } else { table };
         let program = on_deep_stacks(|| compiler.compile_for(table, group.platform()))?;
         Ok((program, warning.into_iter().chain(compiler.warnings()).collect()))
     }

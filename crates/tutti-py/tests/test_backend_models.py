@@ -60,28 +60,31 @@ def test_training_gives_gloos_losses(device):
     assert all(distributed(2, training, device, backend="tutti"))
 
 
-def generating(rank, world, device, compiles):
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+def generating(rank, world, device, name, ids, compiles):
+    from transformers import AutoModelForCausalLM
 
     os.environ.update(RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(world))
     if device == "cpu":
         # Transformers takes the accelerator that PyTorch was built for, though there may be none.
         torch._C._get_accelerator = lambda: torch.device("cpu")
-    prompt = AutoTokenizer.from_pretrained(MODEL)("An orchestra sounds best when", return_tensors="pt").to(
-        device
-    )
+    prompt = torch.tensor([ids], device=device)
 
     def generate(model):
-        return model.generate(**prompt, do_sample=False, max_new_tokens=8).tolist()
+        return model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=8
+        ).tolist()
 
-    whole = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device) if rank == 0 else None
+    whole = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device) if rank == 0 else None
     wanted = [whole and generate(whole)]
     dist.broadcast_object_list(wanted)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, tp_plan="auto")
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, tp_plan="auto")
     assert generate(model) == wanted[0]
-    assert model.model.layers[0].mlp.down_proj.weight.to_local().shape == (576, 1536 // world)
+    assert (
+        model.model.layers[0].mlp.down_proj.weight.to_local().shape[1] * world
+        == model.config.intermediate_size
+    )
     if not compiles:
-        return None
+        return {}
 
     # With the text as it should come out, each position must predict the next.
     fusion, text = tutti.Fusion(), torch.tensor(wanted[0], device=device)
@@ -95,7 +98,24 @@ def generating(rank, world, device, compiles):
 
 
 def test_transformers_generates_the_unsplit_models_tokens(device):
+    from transformers import AutoTokenizer
+
+    ids = AutoTokenizer.from_pretrained(MODEL)("An orchestra sounds best when").input_ids
     # Inductor takes minutes over 30 layers.
     compiles = "TUTTI_THOROUGH" in os.environ
-    counts = {"all_reduce_rms_norm": 60} if compiles else None
-    assert distributed(3, generating, device, compiles, backend="tutti") == [counts] * 3
+    counts = {"all_reduce_rms_norm": 60} if compiles else {}
+    assert distributed(3, generating, device, MODEL, ids, compiles, backend="tutti") == [counts] * 3
+
+
+def test_so_does_a_model_with_random_weights(device, tmp_path):
+    """It needs no download."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 96, "intermediate_size": 192, "vocab_size": 300, "num_hidden_layers": 2}
+    config = LlamaConfig(**sizes, num_attention_heads=6, initializer_range=0.3, eos_token_id=None)
+    LlamaForCausalLM(config).save_pretrained(tmp_path / "model")
+    assert (
+        distributed(3, generating, device, tmp_path / "model", [5, 17, 200], False, backend="tutti")
+        == [{}] * 3
+    )

@@ -318,3 +318,26 @@ def test_ranks_tune_as_one_and_agree_on_tables(tmp_path):
     assert first == second and [point["choices"] for point in entry["points"]] == [
         timing.choices for timing in first
     ]
+
+
+def shipped(rank, size, folder):
+    comm, x = tutti.Communicator(device="cpu"), torch.ones(999)
+    # No untuned plan has such tiles.
+    odd = comm.load("all_reduce", threads=32, tile_size=96)
+    odd.tune("1k", T=torch.float32, budget=0.001, output=folder / "cpu.json")
+    tutti._loader.TABLES = folder
+
+    def tile_sizes(x, **settings):
+        kernel = comm.load("all_reduce", **settings)
+        assert kernel(x).tolist() == [2] * 999
+        dtype = "f32" if x.dtype == torch.float32 else "f16"
+        return {own.choices["tile_size"] for own in kernel.variants() if own.settings["T"] == dtype}
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert tile_sizes(x) == {"96"}
+        assert "96" not in tile_sizes(x.half()) | tile_sizes(x, threads=64)
+
+
+def test_the_packages_tables_serve_library_kernels_where_they_apply(tmp_path):
+    distributed(2, shipped, tmp_path)

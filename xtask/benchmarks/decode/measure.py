@@ -53,7 +53,7 @@ def eager(group: dist.ProcessGroup, x: torch.Tensor) -> float:
 def main(batches: list[int]) -> None:
     dist.init_process_group("gloo")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    comm, norm = tutti.Communicator(), torch.compile(add_norm, dynamic=False)
+    comm, norm = tutti.Communicator(side_by_side=1), torch.compile(add_norm, dynamic=False)
     groups = {"NCCL": dist.new_group(backend="nccl"), "Tutti's collectives": dist.new_group(backend="tutti")}
     seams = {name: unfused(group, norm) for name, group in groups.items()}
     seams |= {"fused norm": fused(comm, linear), "fused product and norm": fused(comm, None)}

@@ -43,5 +43,7 @@ def norms(workshop: Workshop) -> Iterator[Result]:
     for world, tokens in product((4, WORLD), (4, 256)):
         shape = {"M": tokens, "H": HIDDEN}
         kernels = {"bf16": "", "MXFP8": "_mxfp8", "NVFP4": "_nvfp4"}
-        times = {name: workshop.tuned(f"all_reduce_rms_norm{own}", world, shape) for name, own in kernels.items()}
+        times = {
+            name: workshop.tuned(f"all_reduce_rms_norm{own}", world, shape) for name, own in kernels.items()
+        }
         yield {"Ranks": world, "Tokens": tokens, **times}

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
+from pathlib import Path
 
 import torch
 
@@ -11,6 +12,8 @@ from . import _gradients, _graphs, _native
 from ._backward import Backward, Function
 from ._kernel import Kernel, as_settings
 from ._source import Place
+
+TABLES = Path(__file__).with_name("tables")
 
 
 class Loader:
@@ -43,7 +46,7 @@ class Loader:
         backward: Function | None = None,
     ) -> Kernel:
         """The kernel with this content, so that all who load it share its code, its scratch and its graphs."""
-        native = _native.Kernel(self.group, place, settings, tuning, aids)
+        native = _native.Kernel(self.group, place, settings, tuning, sorted(TABLES.glob("*.json")), aids)
         key = self._key(native.content, backward)
         earlier = _graphs.loaded.get(key)
         # One rank's collector may have freed it already, and then all must load it again.

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 VERSION: str
@@ -62,6 +63,7 @@ class Kernel:
         source: tuple[_Path, str | None, str | None],
         settings: dict[str, str],
         tuning: _Path | None,
+        tables: list[Path],
         aids: tuple[bool, bool, bool],
         /,
     ) -> None: ...

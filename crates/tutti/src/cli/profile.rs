@@ -30,6 +30,9 @@ pub struct Profile {
     /// Write each block's timeline to this file, for Perfetto
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Also time the call as `bench` does, with the timers and without them
+    #[arg(long)]
+    overhead: bool,
 }
 
 fn quote(source: &Source, line: u32) -> &str {
@@ -72,9 +75,31 @@ impl Profile {
             );
         }
         let name = |line| format!("{line}: {}", quote(&instance.source, line));
-        self.output
-            .iter()
-            .try_for_each(|path| super::trace::write_events(path, timeline.events(name)))
+        if let Some(path) = &self.output {
+            super::trace::write_events(path, timeline.events(name))?;
+        }
+        if !self.overhead {
+            return Ok(());
+        }
+        let (method, mut timed) = (tutti_driver::method(&group, false)?, 0.0);
+        group.timelines(dispatch.blocks, |group| {
+            method.microseconds(group, &kernel, &workload.call).map(|time| timed = time)
+        })?;
+        drop((calls, kernel, method, workload, group));
+        let plain = self.time_without_timers()?;
+        say(format!(
+            "Between kernels, a call takes {timed:.2} µs with the timers and {plain:.2} µs without, so they add {:.1}%.",
+            100.0 * (timed / plain - 1.0)
+        ))
+    }
+
+    fn time_without_timers(&mut self) -> Result<f64, Error> {
+        self.kernel.is_timed = false;
+        let (mut group, subject, workload) =
+            self.call.prepare(&self.kernel, &self.group, None, 0, false)?;
+        let (kernel, method) =
+            (group.load(&subject.program)?, tutti_driver::method(&group, false)?);
+        Ok(method.microseconds(&mut group, &kernel, &workload.call)?)
     }
 }
 

@@ -8,6 +8,7 @@ use crate::harness::{Device, Folder, Output, Suite, compile};
 pub fn register(suite: &mut Suite) {
     suite.on_each_device("profiling::a_planted_slow_rank_is_named", slow_rank);
     suite.on_each_feed("profiling::a_fused_product_has_a_timeline", fused_product);
+    suite.on_each_device("profiling::the_timers_overhead_is_given", overhead);
     suite.test("profiling::source_lines_reach_the_code", source_lines);
     suite.test("profiling::inspect_shows_registers_and_assembly", inspect);
 }
@@ -37,6 +38,17 @@ fn spans(text: &str) -> Vec<Value> {
         assert!(gap.abs() < 1e-3, "{pair:?}");
     }
     spans
+}
+
+fn overhead(device: Device) {
+    let said = Folder::new().succeeds(&format!(
+        "profile all_reduce --world 2 --device {} --shape N=512 --overhead",
+        device.name()
+    ));
+    let words = said.stdout.lines().last().unwrap().split(' ');
+    let numbers = words.filter_map(|word| word.trim_end_matches("%.").parse().ok());
+    let [timed, plain, added] = numbers.collect::<Vec<f64>>()[..] else { panic!("{said:?}") };
+    assert!((100.0 * (timed / plain - 1.0) - added).abs() < 1.0, "{said:?}");
 }
 
 fn slow_rank(device: Device) {

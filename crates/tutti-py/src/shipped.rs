@@ -1,0 +1,27 @@
+//! The tables that come with the package. They serve a library kernel that has no table of the user's.
+
+use std::path::PathBuf;
+
+use tutti::bundle::{FormatError, Settings, Table};
+use tutti_ir::{Config, spelling};
+
+use crate::origin::Origin;
+
+/// Their entries for this kernel. A choice that `settings` fix would not suit the rest of a measured set, so then there are none.
+pub fn entries(
+    tables: &[PathBuf],
+    origin: &Origin,
+    settings: &Settings,
+    world: u32,
+) -> Result<Table, FormatError> {
+    let is_free = settings.keys().all(|name| !Config::NAMES.contains(&spelling::stored_name(name)));
+    let Some(name) = origin.source().and_then(|own| own.library_name()).filter(|_| is_free) else {
+        return Ok(Table::default());
+    };
+    let mut entries = vec![];
+    for path in tables {
+        entries.extend(Table::read(path)?.entries);
+    }
+    entries.retain(|own| own.identity.kernel == name && own.identity.world == world);
+    Ok(Table { entries })
+}

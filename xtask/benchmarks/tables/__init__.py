@@ -1,0 +1,1 @@
+"""The tuning tables that come with the Python package."""
