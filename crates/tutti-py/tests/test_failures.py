@@ -17,6 +17,7 @@ import torch
 import torch.distributed as dist
 import tutti
 from ranks import bundle, distributed, processes, refused
+from tutti import _fused
 from tutti.language import In, N, Out, T, all_reduce, i64, rank, tile
 
 
@@ -190,7 +191,7 @@ def shares(own, world, device):
         assert any("side_by_side=1" in str(each.message) for each in caught) == (warns and device == "cuda")
     os.environ["TUTTI_SIDE_BY_SIDE"] = "1000"
     with refused("cannot each keep a block"):
-        tutti._fused.connect(dist.group.WORLD, x.device).load("all_reduce", threads=1024)(x[0])
+        _fused.connect(dist.group.WORLD, x.device).load("all_reduce", threads=1024)(x[0])
 
 
 def test_fused_products_say_what_share_of_a_gpu_they_have(device):
