@@ -54,9 +54,13 @@ fn variants(instance: &Instance) -> Result<Vec<Configured<'_>>, Error> {
         let choices = sizes.chain(instance.fixed.clone()).collect();
         for (reading, own) in instance.readings.iter().enumerate() {
             let sized = Config::untuned(&own.kernel, instance.target, &choices)?;
+            let usual = Config::untuned(&own.kernel, instance.target, &instance.fixed)?;
             let count = if tile_size == 1 { 1 } else { usize::MAX };
             for mut variant in instance.configurations(reading)?.take(count) {
                 let Config { split, by_rank, algorithm, protocol, .. } = variant.config;
+                // The checker cannot lengthen a split product's tiles, and a fixed axis would have too many small ones.
+                let sized =
+                    if split == Some(true) && usual.depth.is_some() { usual } else { sized };
                 variant.config = Config { split, by_rank, algorithm, protocol, ..sized };
                 if variants.iter().all(|known| known.code_key() != variant.code_key()) {
                     variants.push(variant);

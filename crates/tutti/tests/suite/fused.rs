@@ -29,6 +29,7 @@ pub fn register(suite: &mut Suite) {
              --set protocol=lamport --set algorithm=one_shot --set side-blocks=0 -o bundle"
         ));
         assert!(!output.stderr.contains("undecided"), "{output:?}");
+        Folder::new().succeeds("check matmul_all_reduce_rms_norm --world 2 --set N=8192 --deny undecided");
     });
     suite.test("fused::only_what_needs_no_tile_size_is_outlined", outlined);
 }
