@@ -107,6 +107,28 @@ impl Layout {
         digits
     }
 
+    /// Which elements go to the threads that have `bit`, if a digit names it. They are those whose
+    /// row-major index gives an odd `index % period / width`, and the result is `(period, width)`.
+    pub fn stripes(&self, bit: u32) -> Option<(u32, u32)> {
+        let mut below = 1u32;
+        for dim in self.dims.iter().rev() {
+            let row = below.saturating_mul(dim.length);
+            if let Some((digit, weight)) =
+                dim.weighted().find(|(digit, _)| digit.thread_bits() & bit != 0)
+            {
+                let step = weight << (bit.ilog2() - digit.thread_bits().trailing_zeros());
+                // The stripes start again with each row that does not end where a pair of them does.
+                let restarts = !dim.length.is_multiple_of(2 * step);
+                return Some((
+                    if restarts { row } else { self.elements() },
+                    step.saturating_mul(below),
+                ));
+            }
+            below = row;
+        }
+        None
+    }
+
     /// Where a shared buffer keeps the element with this row-major index.
     pub fn offset(&self, element: u32) -> u32 {
         let part = |(digit, weight): (Digit, u32)| match digit.unit {

@@ -10,6 +10,7 @@ pub fn register(suite: &mut Suite) {
     suite.on_each_device("long_rows::a_split_softmax_keeps_its_scale", softmax);
     suite.test("long_rows::only_associative_state_is_split", associativity);
     suite.on_each_device("long_rows::a_team_reduces_across_its_blocks", teams);
+    suite.test("long_rows::a_team_slices_a_row_rightly_or_is_refused", sliced);
     suite.test("long_rows::a_row_that_is_reshaped_keeps_its_choices", reshaped);
 }
 
@@ -187,6 +188,29 @@ fn teams(device: Device) {
             after[1].assert_equals(&out, &format!("{m} rows in teams of {team}"));
             after[2].assert_equals(&most, &format!("{m} rows in teams of {team}"));
         }
+    }
+}
+
+/// Each half of a row may be dealt to a team's blocks from its own start, which is another block's part of the whole row.
+fn sliced() {
+    let folder = Folder::new();
+    let source = folder.write(
+        "half.tutti",
+        "@kernel
+def half(x: In[bf16, M, H], out: Out[bf16, M, H // 2]):
+    for m in tile(M):
+        out[m, :] = all_reduce(x[m, :])[:, H // 2:]
+",
+    );
+    for (h, is_right) in [(1536, false), (2048, true), (2560, false), (4096, true)] {
+        let output = folder.tutti(&format!(
+            "run {source} --world 2 --device cpu --shape M=1,H={h} --set team-size=2 --set threads=64"
+        ));
+        let (said, expected) = match is_right {
+            true => (&output.stdout, "matches the interpreter"),
+            false => (&output.stderr, "would have to wait for each other"),
+        };
+        assert!(said.contains(expected), "H={h}: {}{}", output.stdout, output.stderr);
     }
 }
 

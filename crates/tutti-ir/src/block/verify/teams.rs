@@ -14,15 +14,10 @@ use crate::verify::rule::{VerifyError, each_op, require};
 /// Whether a block holds under `to` only elements that it holds under `from`.
 pub fn stays_in_block(kernel: &BlockKernel, from: &Layout, to: &Layout) -> bool {
     let (bits, threads) = (kernel.settings.team_bits(), kernel.settings.threads);
-    let weight = |layout: &Layout, bit: u32| {
-        let digit =
-            layout.index_digits().into_iter().find(|(digit, _)| digit.thread_bits() & bit != 0);
-        digit.map(|(digit, weight)| weight << (bit.ilog2() - digit.thread_bits().trailing_zeros()))
-    };
     let mut used = (0..threads.ilog2())
         .map(|shift| 1 << shift)
         .filter(|bit| bit & bits & !from.spare_bits(threads) != 0);
-    used.all(|bit| weight(from, bit) == weight(to, bit))
+    used.all(|bit| from.stripes(bit) == to.stripes(bit))
 }
 
 pub fn check(kernel: &BlockKernel) -> Result<(), VerifyError> {
