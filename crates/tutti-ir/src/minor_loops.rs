@@ -1,15 +1,15 @@
 //! The parallel loops that do a small part of a kernel's work, such as one over the tokens' ids beside one over their rows.
 //! The choices that all loops share are made for the others.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use cranelift_entity::SecondaryMap;
 
 use crate::{AxisId, Extent, Kernel, Op, OpKind, Value};
 
-/// What a range is taken to hold if only a call tells.
-const UNKNOWN_LENGTH: f64 = 1024.0;
-/// A loop is minor if another covers at least so many times its elements.
+/// What every range is taken to hold.
+const RANGE_LENGTH: f64 = 1024.0;
+/// A loop is minor if another runs over all its ranges, and covers at least so many times its elements.
 pub const MINOR: u32 = 16;
 
 pub struct MinorLoops {
@@ -25,9 +25,17 @@ impl MinorLoops {
             parallel_loops(&kernel.body.ops, &mut loops);
         }
         let definitions = kernel.definitions();
-        let elements: Vec<f64> = loops.iter().map(|op| covered(kernel, &definitions, op)).collect();
-        let most = elements.iter().copied().fold(0.0, f64::max);
-        let minor = loops.iter().zip(elements).filter(|(_, own)| own * f64::from(MINOR) <= most);
+        let reaches: Vec<Reach> =
+            loops.iter().map(|op| Reach::of(kernel, &definitions, op)).collect();
+        let is_minor = |op: &Op, own: &Reach| {
+            let ranges = op.walk().map(|op| axes(op).len()).sum::<usize>();
+            own.scalars.len() == ranges
+                && reaches.iter().any(|other| {
+                    own.scalars.is_subset(&other.scalars)
+                        && own.elements * f64::from(MINOR) <= other.elements
+                })
+        };
+        let minor = loops.iter().zip(&reaches).filter(|(op, own)| is_minor(op, own));
         let ops: Vec<&Op> = minor.flat_map(|(op, _)| op.walk()).collect();
         Self {
             axes: ops.iter().flat_map(|op| axes(op)).copied().collect(),
@@ -58,21 +66,38 @@ fn parallel_loops<'a>(ops: &'a [Op], found: &mut Vec<&'a Op>) {
     }
 }
 
-/// The most elements that any one of the values within `op` goes through.
-fn covered(kernel: &Kernel, definitions: &SecondaryMap<Value, Option<&Op>>, op: &Op) -> f64 {
-    let length = |range: &[Value]| match definitions[range[1]].map(|op| &op.kind) {
-        Some(&OpKind::Const(length)) => length as f64,
-        _ => UNKNOWN_LENGTH,
-    };
-    let fixed = |&value: &Value| {
-        let lengths = kernel.ty(value).shape.iter().map(|&extent| match extent {
-            Extent::Fixed(length) => length.into(),
-            Extent::Tile(_) => 1.0,
-        });
-        lengths.product::<f64>()
-    };
-    let inner = op.regions.iter().flat_map(|region| &region.ops);
-    let each = inner.map(|op| covered(kernel, definitions, op)).chain(op.results.iter().map(fixed));
-    op.operands.chunks(2).take(axes(op).len()).map(length).product::<f64>()
-        * each.fold(1.0, f64::max)
+/// What a loop and those within it run over. It leaves out the lengths of ranges, since a variant that
+/// is compiled for one size must get the choices, and so the bits, of any other.
+#[derive(Default)]
+struct Reach {
+    /// The signature's scalars that end its ranges.
+    scalars: BTreeSet<u32>,
+    /// The most elements that any one of its values goes through.
+    elements: f64,
+}
+
+impl Reach {
+    fn of(kernel: &Kernel, definitions: &SecondaryMap<Value, Option<&Op>>, op: &Op) -> Self {
+        let fixed = |&value: &Value| {
+            let lengths = kernel.ty(value).shape.iter().map(|&extent| match extent {
+                Extent::Fixed(length) => length.into(),
+                Extent::Tile(_) => 1.0,
+            });
+            lengths.product::<f64>()
+        };
+        let mut reach =
+            Self { elements: op.results.iter().map(fixed).fold(1.0, f64::max), ..Self::default() };
+        for inner in op.regions.iter().flat_map(|region| &region.ops) {
+            let inner = Self::of(kernel, definitions, inner);
+            reach.scalars.extend(inner.scalars);
+            reach.elements = reach.elements.max(inner.elements);
+        }
+        for range in op.operands.chunks(2).take(axes(op).len()) {
+            reach.elements *= RANGE_LENGTH;
+            if let Some(&OpKind::Scalar(scalar)) = definitions[range[1]].map(|op| &op.kind) {
+                reach.scalars.insert(scalar);
+            }
+        }
+        reach
+    }
 }

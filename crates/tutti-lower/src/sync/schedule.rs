@@ -46,7 +46,8 @@ pub fn run(kernel: &mut Kernel, config: &Config) {
     // A minor loop's tile of each rank would otherwise take the registers that long tiles of the main loop need.
     let (minor, are_paired) = (MinorLoops::of(kernel), kernel.has_flags_in_loops());
     for axis in open {
-        let is_shortened = minor.have_axis(axis)
+        let is_shortened = config.by_rank == Some(true)
+            && minor.have_axis(axis)
             && !are_paired
             && over[axis].iter().any(|&value| shapes.is_rank_axis((value, 0)));
         let elements =
