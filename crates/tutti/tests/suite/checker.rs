@@ -89,7 +89,7 @@ fn mutants() {
         for choice in choices {
             // No grid that is tried has a block to spare for the depth of so many fixed columns.
             let split = if name == "matmul_all_reduce_rms_norm" { "split=false" } else { "" };
-            let settings = format!("T=bf16 H=32 K=2 N=264 block=16 width=4 {split} {choice}");
+            let settings = format!("T=bf16 H=32 K=2 N=264 Q=32 block=16 width=4 {split} {choice}");
             let settings: tutti_front::Bindings = settings
                 .split_whitespace()
                 .map(|pair| pair.split_once('=').unwrap())

@@ -100,8 +100,12 @@ struct Case {
 /// Prints a disagreement.
 fn compare(seed: u64) -> Case {
     let kernel = generate(seed);
-    let (source, verdict) = (source(&kernel), judge(&kernel, &Ranges::USUAL));
+    let (source, mut verdict) = (source(&kernel), judge(&kernel, &Ranges::USUAL));
     let (answer, words) = check(&source);
+    // The checker tries larger sizes, so it may be right about a flaw that lies past the usual ones.
+    if matches!((&verdict, answer), (Verdict::Correct, Answer::Error)) {
+        verdict = judge(&kernel, &Ranges::WIDE);
+    }
     let (class, witness) = match &verdict {
         Verdict::Correct => (Class::Correct, ""),
         Verdict::Flawed(flaw) => (Class::Flawed(flaw.kind), flaw.witness.as_str()),

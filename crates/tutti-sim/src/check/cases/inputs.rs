@@ -31,6 +31,8 @@ pub struct Input {
     pub is_set: bool,
     /// Whether a condition wants it equal to something of other inputs, so that they must grow together.
     pub is_tied: bool,
+    /// Whether a condition wants it below or above something of other inputs, so that it may not grow alone.
+    pub is_bounded: bool,
     /// Values at which kernels tend to change.
     pub samples: Vec<i128>,
 }
@@ -114,6 +116,8 @@ struct Uses {
     ranks: BTreeSet<usize>,
     /// In a test for equality with another.
     tied: BTreeSet<usize>,
+    /// In any other comparison with another.
+    bounded: BTreeSet<usize>,
     constants: BTreeSet<i128>,
     moduli: BTreeSet<i128>,
 }
@@ -144,6 +148,11 @@ impl Uses {
                     } else if op.operands.iter().all(|&operand| !sources[operand].is_empty()) {
                         uses.tied.extend(of(&op.operands))
                     }
+                }
+                Operation::Pure(Pure::Compare(_))
+                    if op.operands.iter().all(|&operand| !sources[operand].is_empty()) =>
+                {
+                    uses.bounded.extend(of(&op.operands))
                 }
                 Operation::Pure(Pure::Binary(binary @ (Binary::Mod | Binary::And))) => {
                     let modulus = origin(op.operands[1]).and_then(constant);
@@ -251,8 +260,18 @@ impl Inputs {
                     constants.iter().copied().chain(large).flat_map(|value| [value, -value]);
                 small.chain(suggested).collect()
             };
-            let is_tied = uses.tied.contains(&index) && !is_rank && !dtype.is_float();
-            varied.push(Input { scalar: index, usual, all, is_rank, is_set, is_tied, samples });
+            let [is_tied, is_bounded] = [&uses.tied, &uses.bounded]
+                .map(|compared| compared.contains(&index) && !is_rank && !dtype.is_float());
+            varied.push(Input {
+                scalar: index,
+                usual,
+                all,
+                is_rank,
+                is_set,
+                is_tied,
+                is_bounded,
+                samples,
+            });
         }
         Self { signature, varied, start, constants, moduli }
     }

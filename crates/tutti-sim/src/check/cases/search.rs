@@ -92,10 +92,14 @@ impl Search<'_> {
                 continue;
             }
             for input in &self.inputs.varied {
-                self.go_along(&point, input, false);
+                self.go_along(&point, input, &[]);
             }
-            if let Some(input) = self.inputs.varied.iter().find(|input| input.is_tied) {
-                self.go_along(&point, input, true);
+            for with_bounded in [false, true] {
+                let grows = |input: &&Input| input.is_tied || (with_bounded && input.is_bounded);
+                let group: Vec<&Input> = self.inputs.varied.iter().filter(grows).collect();
+                if let Some(first) = group.first() {
+                    self.go_along(&point, first, &group);
+                }
             }
             *spent += self.sketcher.work - before;
             if self.sketcher.work > MAX_WORK {
@@ -105,18 +109,13 @@ impl Search<'_> {
         false
     }
 
-    /// Varies `input`, or else multiplies it `together` with all that are tied.
-    fn go_along(&mut self, from: &Point, input: &Input, together: bool) {
+    /// Varies `input`, or else multiplies all of a `group` that it leads by one factor.
+    fn go_along(&mut self, from: &Point, input: &Input, group: &[&Input]) {
         let range_of = |input: &Input| {
             if self.usual.is_some() { input.all.clone() } else { input.usual.clone() }
         };
-        let tied: Vec<_> = self
-            .inputs
-            .varied
-            .iter()
-            .filter(|input| input.is_tied)
-            .map(|input| (input.scalar, range_of(input)))
-            .collect();
+        let together = !group.is_empty();
+        let tied: Vec<_> = group.iter().map(|input| (input.scalar, range_of(input))).collect();
         let (range, own) =
             if together { (1..=GREATEST, 1) } else { (range_of(input), from[input.scalar]) };
         let at = |value: i128| {
@@ -129,7 +128,7 @@ impl Search<'_> {
             }
             point
         };
-        if !self.lines.insert(digest((input.scalar, &range, at(1)))) {
+        if !self.lines.insert(digest((input.scalar, &range, at(1), &tied))) {
             return;
         }
         let (inputs, mut line) = (self.inputs, BTreeMap::new());
