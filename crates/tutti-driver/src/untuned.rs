@@ -65,7 +65,7 @@ pub fn chart(
         let kept: BTreeSet<usize> = chosen.values().copied().collect();
         let fit = |index: usize| {
             let mut own = *candidates.get(index).unwrap_or(&usual);
-            // Over the host link, more blocks were never slower.
+            // Over the host link, more blocks cost a few percent at worst.
             let can_crowd = link.is_some_and(|own| own.kind != LinkKind::Host)
                 && instance.communicates()
                 && own.config.share().is_none();

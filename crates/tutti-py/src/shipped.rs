@@ -1,8 +1,8 @@
-//! The tables that come with the package. They serve a library kernel that has no table of the user's.
+//! The tables that come with the package. They serve a kernel that has no table of the user's.
 
 use std::path::PathBuf;
 
-use tutti::bundle::{FormatError, Settings, Table};
+use tutti::bundle::{FormatError, Settings, Table, source_digest};
 use tutti_ir::{Config, spelling};
 
 use crate::origin::Origin;
@@ -15,13 +15,14 @@ pub fn entries(
     world: u32,
 ) -> Result<Table, FormatError> {
     let is_free = settings.keys().all(|name| !Config::NAMES.contains(&spelling::stored_name(name)));
-    let Some(name) = origin.source().and_then(|own| own.library_name()).filter(|_| is_free) else {
+    let Some(source) = origin.source().filter(|_| is_free) else {
         return Ok(Table::default());
     };
     let mut entries = vec![];
     for path in tables {
         entries.extend(Table::read(path)?.entries);
     }
-    entries.retain(|own| own.identity.kernel == name && own.identity.world == world);
+    let digest = source_digest(source.source().text());
+    entries.retain(|own| own.identity.source == digest && own.identity.world == world);
     Ok(Table { entries })
 }

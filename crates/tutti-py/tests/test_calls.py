@@ -337,6 +337,9 @@ def shipped(rank, size, folder):
         warnings.simplefilter("error")
         assert tile_sizes(x) == {"96"}
         assert "96" not in tile_sizes(x.half()) | tile_sizes(x, threads=64)
+        summing = tutti.Communicator(device="cpu")
+        summing.all_reduce(x)
+        assert {own.choices["tile_size"] for own in summing._reducers["sum"].variants()} == {"96"}
 
 
 def test_the_packages_tables_serve_library_kernels_where_they_apply(tmp_path):

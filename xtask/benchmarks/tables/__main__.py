@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from models.command import prepare, tutti
+from tutti._fused import NORMS
 
 BYTES = ["--sizes", "4KiB..16MiB"]
 HIDDEN = (4096, 7168, 8192)
@@ -15,7 +16,12 @@ SEARCHES = [
     ["reduce_scatter", "--dtype", "bf16", *BYTES],
     # The backend of `torch.distributed` moves bytes.
     ["all_gather", "--dtype", "u8", *BYTES],
-    *(["all_reduce_rms_norm", "--by", "M=1..1024", "--shape", f"H={hidden}"] for hidden in HIDDEN),
+    # The pass and the plug-ins have a norm of their own.
+    *(
+        [*norm, "--by", "M=1..1024", "--shape", f"H={hidden}"]
+        for norm in (["all_reduce_rms_norm"], [str(NORMS), "-k", "all_reduce_rms_norm", "--set", "eps=1e-6"])
+        for hidden in HIDDEN
+    ),
 ]
 
 

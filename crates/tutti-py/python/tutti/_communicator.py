@@ -88,15 +88,12 @@ class Communicator:
         self._adopted: list[object] = []
         # They are opened now, so that `torch.compile` meets none of that, and compiled when called.
         if self._across is None:
-            self._reducers = {op: self._open("all_reduce", op=op) for op in _OPS}
+            self._reducers = {op: self._loader.library("all_reduce", op) for op in _OPS}
         else:
             self._reducers = {
-                op: self._open("reduce_scatter", op="sum" if op == "avg" else op) for op in _OPS
+                op: self._loader.library("reduce_scatter", "sum" if op == "avg" else op) for op in _OPS
             }
-            self._gatherer = self._open("all_gather")
-
-    def _open(self, name: str, **settings: str) -> Kernel:
-        return self._loader.load((name, None, None), name, settings)
+            self._gatherer = self._loader.library("all_gather")
 
     def load(
         self,

@@ -15,7 +15,7 @@ from ._communicator import Communicator
 from ._kernel import Kernel
 from ._native import Error
 
-_NORMS = Path(__file__).with_suffix(".tutti")
+NORMS = Path(__file__).with_suffix(".tutti")
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Fused:
         if (kernel := self._kernels.get((name, x.dtype, width))) is None:
             if is_capturing(x):
                 raise Error(f"`{name}` would compile while a graph is captured; call it once before")
-            source = _NORMS if name.endswith("norm") else name
+            source = NORMS if name.endswith("norm") else name
             kernel = self._kernels[name, x.dtype, width] = self.comm.load(source, name=name, **self._settings)
         return kernel
 
