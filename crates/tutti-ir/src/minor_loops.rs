@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use cranelift_entity::SecondaryMap;
 
-use crate::{AxisId, Extent, Kernel, Op, OpKind, Value};
+use crate::{AxisId, Dialect, Extent, Kernel, Op, OpKind, Value};
 
 /// What every range is taken to hold.
 const RANGE_LENGTH: f64 = 1024.0;
@@ -20,15 +20,14 @@ pub struct MinorLoops {
 impl MinorLoops {
     /// A kernel with a product has none, since its other loops feed or drain that.
     pub fn of(kernel: &Kernel) -> Self {
-        let mut loops = vec![];
-        if kernel.body.walk().all(|op| op.kind != OpKind::Dot) {
-            parallel_loops(&kernel.body.ops, &mut loops);
-        }
+        let multiplies = kernel.body.walk().any(|op| op.kind == OpKind::Dot);
+        let is_loop = |op: &&Op| !multiplies && !op.kind.axes().is_empty();
+        let loops: Vec<&Op> = kernel.body.outside_tile_loops().filter(is_loop).collect();
         let definitions = kernel.definitions();
         let reaches: Vec<Reach> =
             loops.iter().map(|op| Reach::of(kernel, &definitions, op)).collect();
         let is_minor = |op: &Op, own: &Reach| {
-            let ranges = op.walk().map(|op| axes(op).len()).sum::<usize>();
+            let ranges = op.walk().map(|op| op.kind.axes().len()).sum::<usize>();
             own.scalars.len() == ranges
                 && reaches.iter().any(|other| {
                     own.scalars.is_subset(&other.scalars)
@@ -38,7 +37,7 @@ impl MinorLoops {
         let minor = loops.iter().zip(&reaches).filter(|(op, own)| is_minor(op, own));
         let ops: Vec<&Op> = minor.flat_map(|(op, _)| op.walk()).collect();
         Self {
-            axes: ops.iter().flat_map(|op| axes(op)).copied().collect(),
+            axes: ops.iter().flat_map(|op| op.kind.axes()).copied().collect(),
             values: ops.iter().flat_map(|op| &op.results).copied().collect(),
         }
     }
@@ -49,20 +48,6 @@ impl MinorLoops {
 
     pub fn define(&self, value: Value) -> bool {
         self.values.contains(&value)
-    }
-}
-
-fn axes(op: &Op) -> &[AxisId] {
-    crate::Dialect::axes(&op.kind)
-}
-
-fn parallel_loops<'a>(ops: &'a [Op], found: &mut Vec<&'a Op>) {
-    for op in ops {
-        if axes(op).is_empty() {
-            op.regions.iter().for_each(|region| parallel_loops(&region.ops, found));
-        } else {
-            found.push(op);
-        }
     }
 }
 
@@ -92,7 +77,7 @@ impl Reach {
             reach.scalars.extend(inner.scalars);
             reach.elements = reach.elements.max(inner.elements);
         }
-        for range in op.operands.chunks(2).take(axes(op).len()) {
+        for range in op.operands.chunks(2).take(op.kind.axes().len()) {
             reach.elements *= RANGE_LENGTH;
             if let Some(&OpKind::Scalar(scalar)) = definitions[range[1]].map(|op| &op.kind) {
                 reach.scalars.insert(scalar);

@@ -33,10 +33,21 @@ impl<K> Default for Region<K> {
 impl<K: Dialect> Region<K> {
     /// Every operation in the region or nested in it, each before those it holds.
     pub fn walk(&self) -> impl Iterator<Item = &Op<K>> {
+        self.walk_into(|_| true)
+    }
+
+    /// The same without what tile loops hold. The tile loops that it gives are the parallel ones.
+    pub fn outside_tile_loops(&self) -> impl Iterator<Item = &Op<K>> {
+        self.walk_into(|op| op.kind.axes().is_empty())
+    }
+
+    fn walk_into(&self, enters: impl Fn(&Op<K>) -> bool) -> impl Iterator<Item = &Op<K>> {
         let mut pending: Vec<&Op<K>> = self.ops.iter().rev().collect();
         std::iter::from_fn(move || {
             let op = pending.pop()?;
-            pending.extend(op.regions.iter().rev().flat_map(|region| region.ops.iter().rev()));
+            if enters(op) {
+                pending.extend(op.regions.iter().rev().flat_map(|region| region.ops.iter().rev()));
+            }
             Some(op)
         })
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use tutti_abi::{Size, SizeOp};
 use tutti_ir::{
-    AxisId, Binary, Blocks, Dialect, Extent, Kernel, Op, OpKind, Region, Scope, SecondaryMap, Value,
+    AxisId, Binary, Blocks, Dialect, Extent, Kernel, Op, OpKind, Scope, SecondaryMap, Value,
 };
 
 const MAX_DEPTH: u32 = 12;
@@ -16,19 +16,20 @@ const MAX_DEPTH: u32 = 12;
 /// meet their peers outside the loops. A rank that launches more blocks than another then has at least
 /// one for each tile of the other loops, as that one has, so those tiles go to the same blocks.
 pub fn tile_bounds(kernel: &Kernel) -> Option<Vec<Size>> {
-    let (mut loops, mut others) = (vec![], vec![]);
-    parallel_loops(&kernel.body, &mut loops, &mut others);
+    let outside = || kernel.body.outside_tile_loops();
     // Where blocks have different jobs, each job takes its share of all that there are.
     kernel.axes.values().all(|axis| axis.blocks == Blocks::All).then_some(())?;
     let sizes = Sizes::new(kernel);
-    let pairs_blocks = others.iter().any(|op| op.communicates() && op.scope() != Some(Scope::Grid));
+    let pairs_blocks = outside()
+        .filter(|op| op.regions.is_empty())
+        .any(|op| op.communicates() && op.scope() != Some(Scope::Grid));
     let bound = |op: &Op| {
         let agreed = |size: &Size| {
             size.scalars().iter().all(|&index| kernel.signature.scalars[index].agreed)
         };
         sizes.tiles(op).filter(|size| agreed(size) || !(pairs_blocks || op.communicates()))
     };
-    loops.into_iter().map(bound).collect()
+    outside().filter(|op| !op.kind.axes().is_empty()).map(bound).collect()
 }
 
 /// The axis of a tile loop that stays within `0..size`.
@@ -58,19 +59,6 @@ pub fn enclosing_sizes<K: Dialect>(kernel: &Kernel<K>) -> HashMap<Value, Enclose
         }
     }
     enclosing
-}
-
-/// `others` gets the operations outside the loops that hold no region.
-fn parallel_loops<'a>(region: &'a Region, loops: &mut Vec<&'a Op>, others: &mut Vec<&'a Op>) {
-    for op in &region.ops {
-        if !op.kind.axes().is_empty() {
-            loops.push(op);
-        } else if op.regions.is_empty() {
-            others.push(op);
-        } else {
-            op.regions.iter().for_each(|region| parallel_loops(region, loops, others));
-        }
-    }
 }
 
 pub struct Sizes<'a, K = OpKind> {
