@@ -72,6 +72,12 @@ pub fn costs(variants: &[Configured]) -> Vec<Option<Cost>> {
         )
     };
     let profiles: HashMap<_, _> = distinct.into_par_iter().map(profile).collect();
+    // Of the other choices, only `split` can make blocks wait.
+    let waiting = |own: &Configured| (key(own), own.config.split);
+    let distinct: HashMap<_, &Configured> =
+        variants.iter().map(|own| (waiting(own), own)).collect();
+    let wait_free: HashMap<_, _> =
+        distinct.into_par_iter().map(|(key, own)| (key, own.is_wait_free())).collect();
     let cost = |own: &Configured| {
         let ((profile, live_words, thread_registers, pipeline), target) =
             (profiles[&key(own)].clone()?, own.instance.target);
@@ -91,7 +97,7 @@ pub fn costs(variants: &[Configured]) -> Vec<Option<Cost>> {
             lean,
             streaming,
             split,
-            is_wait_free: own.is_wait_free(),
+            is_wait_free: wait_free[&waiting(own)],
         })
     };
     variants.iter().map(cost).collect()
