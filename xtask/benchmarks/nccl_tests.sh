@@ -21,7 +21,7 @@ check() {
 
 for program in "$here"/*_perf; do
     # With one thread, all of a hypercube's steps fall into one group, in which a step sends what the one before has
-    # not yet received. NCCL gives wrong values there too, so it gets two ranks and one step.
+    # not yet received. Users report wrong values there with NCCL too, so it gets two ranks and one step.
     case $program in */hypercube_perf) ranks=2 ;; *) ranks=WORLD ;; esac
     check eager -d all -o all
     check graphs -G 2

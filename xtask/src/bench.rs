@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use crate::python::Python;
+use crate::shell::copy;
 use crate::toolchain::{Toolchain, from_pip};
 use crate::{package, shell};
 
@@ -47,10 +48,6 @@ pub struct Bench {
     /// The GPU that the peers' kernels are compiled for
     #[arg(long, default_value = "sm_90")]
     target: String,
-}
-
-pub fn copy(from: &Path, into: &Path) -> Result<()> {
-    shell::run(Command::new("cp").arg("-R").arg(from).arg(into))
 }
 
 /// Replaces `old` in a copy of a peer's source.

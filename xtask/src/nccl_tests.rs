@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use clap::Args;
 
-use crate::bench::{self, copy, edit};
+use crate::bench::{self, edit};
 use crate::nccl::Nccl;
 use crate::toolchain::Toolchain;
 use crate::{package, shell};
@@ -33,7 +33,7 @@ impl NcclTests {
     pub fn pack(&self, toolchain: &Toolchain) -> Result<()> {
         let (source, folder) =
             (shell::fresh("nccl-tests/source")?, shell::fresh("nccl-tests/tutti-nccl-tests")?);
-        copy(&self.source.join("."), &source)?;
+        shell::copy(&self.source.join("."), &source)?;
         PLACING.iter().try_for_each(|name| edit(&source.join(name), PLACEMENT, "0"))?;
 
         // They link against the real NCCL, whose package lacks the name that a linker looks for.

@@ -61,7 +61,7 @@ impl Python {
             .archives(&tutti)?;
         let native = toolchain.artefact(build().env("TUTTI_NCCL_KERNELS", archives), "_native")?;
         let site = shell::fresh("python/site")?;
-        shell::run(Command::new("cp").arg("-R").arg(package().join("python/.")).arg(&site))?;
+        shell::copy(&package().join("python/."), &site)?;
         // It gives the package its entry points.
         shell::run(self.tool("python").arg("tests/metadata.py").arg(&site))?;
         fs::hard_link(&native, site.join("tutti/_native.abi3.so"))?;

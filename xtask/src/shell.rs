@@ -62,3 +62,8 @@ pub fn probe(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Option
         .filter(|output| output.status.success())?;
     Some(String::from_utf8_lossy(&output.stdout).trim().into())
 }
+
+/// A file or a whole folder.
+pub fn copy(from: &Path, into: &Path) -> Result<()> {
+    run(Command::new("cp").arg("-R").arg(from).arg(into))
+}
