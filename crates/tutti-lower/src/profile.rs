@@ -19,7 +19,7 @@ use crate::block::batch_loads::words_in_flight;
 use crate::block::choice::choose;
 use crate::block::elect_traders::LEAST_COPIES;
 use crate::error::LowerError;
-use crate::protocols::wire;
+use crate::protocols::{wire, without_copies};
 use crate::ranges::Sizes;
 use crate::stages::{self, StagedProducts};
 use crate::sync::split::inner_loop;
@@ -75,6 +75,7 @@ pub fn run(mut kernel: Kernel, target: &Target, config: &Config) -> Result<Count
         definitions,
         sizes,
         splittings,
+        without_copies: without_copies(&kernel.body),
         staged: &staged,
         stages,
     }
@@ -114,6 +115,7 @@ struct Counter<'a> {
     sizes: Sizes<'a>,
     /// The loops that can be split, by their first results.
     splittings: HashMap<Value, Splitting>,
+    without_copies: BTreeSet<u32>,
     staged: &'a StagedProducts,
     stages: u32,
 }
@@ -331,8 +333,16 @@ impl Counter<'_> {
             if message.route == Route::One { 1.0 } else { f64::from(self.kernel.world - 1) };
         let (words, traders) =
             (self.words(tiles) * f64::from(wire.part().bits() / 32), self.traders(tiles));
+        let distinct = |&tile: &Value| {
+            let copies = self.layouts[tile].spare_bits(self.threads).count_ones();
+            self.words(&[tile]) * f64::from(self.threads >> copies)
+        };
+        let all_words = match self.without_copies.contains(&message.buffer) {
+            true => tiles.iter().map(distinct).sum(),
+            false => words * traders,
+        };
         let (each, erases) =
-            (share * 4.0 * words * traders, f64::from(u8::from(wire.eraser().is_some())));
+            (share * 4.0 * all_words, f64::from(u8::from(wire.eraser().is_some())));
         if matches!(op.kind, OpKind::Send(_)) {
             let bytes =
                 if wire.is_pulled() && message.route == Route::All { each } else { each * peers };

@@ -15,7 +15,7 @@ use tutti_ir::{
 
 use super::ranks::{Peer, own_rank};
 use crate::builder::Builder;
-use crate::protocols::wire;
+use crate::protocols::{wire, without_copies};
 
 /// Cells start on cache lines.
 const LINE_BYTES: u32 = 128;
@@ -54,6 +54,27 @@ pub struct Cell {
     pub parts: usize,
     /// Within an entry.
     pub offset: u64,
+    /// Threads whose numbers differ only in these bits have one place in it.
+    pub copies: u32,
+}
+
+impl Cell {
+    /// This thread's place among the others.
+    fn place(self, code: &mut Builder) -> Reg {
+        let (thread, mut place, mut rest) =
+            (code.block_thread(), code.i32(0), (code.threads / code.team - 1) & !self.copies);
+        if self.copies == 0 {
+            return thread;
+        }
+        while rest != 0 {
+            let run = rest & !rest.wrapping_add(1 << rest.trailing_zeros());
+            let skipped = (self.copies & ((1 << run.trailing_zeros()) - 1)).count_ones();
+            let field = code.with(Pure::And, thread, run.into());
+            let field = code.with(Pure::Shr(Sign::Unsigned), field, skipped.into());
+            (place, rest) = (code.or(place, field), rest & !run);
+        }
+        place
+    }
 }
 
 /// An operation, with one of its messages and the buffer that this goes through.
@@ -70,43 +91,30 @@ impl Buffer {
         kernel: &BlockKernel,
         op: &BlockOp,
         message: Message,
-        entries: u64,
-        offset: u64,
+        (entries, offset): (u64, u64),
+        drops_copies: bool,
     ) -> Self {
         let of = |&tile: &Value| (kernel.tiles.ty(tile).dtype, kernel.layouts[tile].registers());
-        let tiles: Vec<_> = op.message_tiles(kernel.tiles.world).iter().map(of).collect();
+        let values = op.message_tiles(kernel.tiles.world);
+        let tiles: Vec<_> = values.iter().map(of).collect();
         let idle = kernel.idle_threads.get(&message.buffer).copied().unwrap_or(0);
-        let threads = kernel.settings.block_threads() >> idle.count_ones();
+        let block_threads = kernel.settings.block_threads();
         let (part_bytes, mut cells, mut entry_bytes) =
             (wire(message.protocol).part().bits() / 8, vec![], 0);
         let most = (VECTOR_BYTES / part_bytes) as usize;
         for (tile, (dtype, count)) in tiles.iter().enumerate() {
             let words = (count * dtype.bytes() as usize).div_ceil(4);
+            let spare = kernel.layouts[values[tile]].spare_bits(block_threads);
+            let copies = if drops_copies { spare } else { idle };
+            let threads = block_threads >> copies.count_ones();
             for first in (0..words).step_by(most) {
                 let parts = (words - first).min(most).next_power_of_two();
-                cells.push(Cell { tile, first, parts, offset: entry_bytes });
+                cells.push(Cell { tile, first, parts, offset: entry_bytes, copies });
                 entry_bytes +=
                     u64::from((parts as u32 * part_bytes * threads).next_multiple_of(LINE_BYTES));
             }
         }
         Self { offset, entries, entry_bytes, idle, tiles, cells }
-    }
-
-    /// This thread's place among those that trade.
-    fn place(&self, code: &mut Builder) -> Reg {
-        let (thread, mut place, mut rest) =
-            (code.block_thread(), code.i32(0), (code.threads / code.team - 1) & !self.idle);
-        if self.idle == 0 {
-            return thread;
-        }
-        while rest != 0 {
-            let run = rest & !rest.wrapping_add(1 << rest.trailing_zeros());
-            let skipped = (self.idle & ((1 << run.trailing_zeros()) - 1)).count_ones();
-            let field = code.with(Pure::And, thread, run.into());
-            let field = code.with(Pure::Shr(Sign::Unsigned), field, skipped.into());
-            (place, rest) = (code.or(place, field), rest & !run);
-        }
-        place
     }
 }
 
@@ -135,6 +143,7 @@ impl Buffers {
         let (mut buffers, mut block_bytes) =
             (BTreeMap::new(), counter_bytes.next_multiple_of(LINE_BYTES).into());
         let (world, scattered) = (kernel.tiles.world, scattered(kernel));
+        let compact = without_copies(&kernel.tiles.body);
         for op in kernel.tiles.body.walk() {
             for message in op.messages() {
                 buffers.entry(message.buffer).or_insert_with(|| {
@@ -146,7 +155,9 @@ impl Buffers {
                     } else {
                         u64::from(world) - u64::from(!message.multicast)
                     };
-                    let buffer = Buffer::new(kernel, op, message, entries, block_bytes);
+                    let drops_copies = compact.contains(&message.buffer);
+                    let buffer =
+                        Buffer::new(kernel, op, message, (entries, block_bytes), drops_copies);
                     block_bytes += u64::from(message.slots) * buffer.entries * buffer.entry_bytes;
                     buffer
                 });
@@ -276,7 +287,7 @@ impl Exchange<'_> {
     /// rank and `peer`. Their holder has one entry for each other rank, unless all get the same.
     pub fn first_slot(&self, code: &mut Builder, peer: Peer, cell: Cell) -> Reg {
         let (own, holds) = (own_rank(code), self.is_held_here());
-        let (row, thread) = (self.buffers.row_offset(code), self.buffer.place(code));
+        let (row, thread) = (self.buffers.row_offset(code), cell.place(code));
         let cell_bytes =
             code.i64(cell.parts as u64 * u64::from(wire(self.message.protocol).part().bits() / 8));
         let within = code.advance(row, thread, cell_bytes);

@@ -96,6 +96,7 @@ fn send_cells(code: &mut Builder, frame: &Frame, exchange: &Exchange) {
         rows.map(|tiles| cut_into_cells(code, frame, buffer, tiles)).collect();
     let peers = peers(code, frame, exchange);
     for (number, &cell) in buffer.cells.iter().enumerate() {
+        let is_first = is_first_copy(code, cell.copies & !buffer.idle);
         for (index, &peer) in peers.iter().enumerate().take(if message.multicast {
             1
         } else {
@@ -119,11 +120,10 @@ fn send_cells(code: &mut Builder, frame: &Frame, exchange: &Exchange) {
                 ),
                 false => drop(exchange.access(code, (peer, address), &parts, &[])),
             };
-            match is_routed_to(code, frame, exchange, (message.route != Route::All).then_some(peer))
-            {
-                Some(is_wanted) => code.when(is_wanted, store),
-                None => store(code),
-            }
+            let receiver = (message.route != Route::All).then_some(peer);
+            let is_wanted = is_routed_to(code, frame, exchange, receiver);
+            let stores = is_wanted.map_or(is_first, |is_wanted| code.and(is_wanted, is_first));
+            code.when(stores, store);
         }
     }
 }
