@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import tutti
-from ranks import bundle, distributed, processes, refused
+from ranks import bundle, distributed, passes, processes, refused
 from tutti import _fused
 from tutti.language import In, N, Out, T, all_reduce, i64, rank, tile
 
@@ -118,13 +118,35 @@ def sharing(own, world, device):
     comm = tutti.Communicator(device=device)
 
     def pretend(uuid):
-        with mock.patch("torch.cuda.get_device_properties", return_value=mock.Mock(uuid=uuid)):
-            tutti._placement.warn_of_idle_gpus(comm._group, torch.device("cuda:0"))
+        gpu, properties = torch.device("cuda:0"), mock.Mock(uuid=uuid, multi_processor_count=132)
+        with mock.patch("torch.cuda.get_device_properties", return_value=properties):
+            tutti._placement.warn_of_idle_gpus(tutti._placement.gpus_of(comm._group, gpu), own, gpu)
 
     meet = (lambda: tutti.Communicator(device=0)) if device == "cuda" else lambda: pretend("same")
     (message,) = heard(8, meet)
     assert "2 ranks share cuda:0" in message and "only 1 of its 8 GPUs" in message
     assert heard(1, meet) == heard(8, lambda: pretend(own)) == []
+
+
+def within_a_model(rank, world):
+    # The CPU's ranks pretend to share a GPU of six multiprocessors.
+    x = torch.ones(99_999)
+    with mock.patch("tutti._placement.gpus_of", return_value=[tutti._placement.Gpu("same", 6)] * world):
+        dist.all_reduce(x)
+        fused = _fused.Fused(tutti.Communicator(device="cpu"), batch_invariant=False)
+    assert fused.all_reduce(x).tolist() == [4] * len(x)
+    (link,) = dist.group.WORLD._members._links.values()
+    choices, backend = {"blocks": "3", "team-size": "1", "pdl": "false"}, link.loader(0)
+    assert backend.library("all_reduce") is backend.load(("all_reduce", None, None), "all_reduce", choices)
+    assert fused._kernel("all_reduce", x) is fused.comm.load("all_reduce", name="all_reduce", **choices)
+    assert fused._kernel("all_reduce", x) is not fused.comm.load("all_reduce", name="all_reduce")
+
+
+def test_frameworks_leave_multiprocessors_to_a_late_ranks_model():
+    first, second = (tutti._placement.Gpu(*own) for own in [("a", 132), ("b", 108)])
+    assert tutti._placement.room_for_a_model([first, second]) == {}
+    assert tutti._placement.room_for_a_model([first] * 4 + [second] * 2)["blocks"] == "33"
+    passes(2, within_a_model, backend="tutti")
 
 
 def test_ranks_that_leave_gpus_idle_are_warned(device):

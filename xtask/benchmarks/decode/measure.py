@@ -1,40 +1,55 @@
 """One rank's part. Every contender's logits are held against the first one's."""
 
+import faulthandler
 import os
+import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import timedelta
 from functools import partial
 
 import torch
 import torch.distributed as dist
 import tutti
 from torch.nn.functional import linear
+from tutti._placement import room_for_a_model
 
 from .model import Model, Shape, add_norm, fused, unfused
 
-REPLAYS, EAGER_CALLS = 30, 200
+REPLAYS, ROUNDS, EAGER_CALLS = 10, 7, 200
+DEADLINE = timedelta(seconds=30)
 
 
-def replayed(step: Callable[[], torch.Tensor]) -> tuple[float, torch.Tensor]:
-    """The median microseconds of the slowest rank, and the logits."""
+def captured(step: Callable[[], torch.Tensor]) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    """With the tensor in which it leaves the logits."""
     step()
-    graph, times = torch.cuda.CUDAGraph(), []
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         logits = step()
+    return graph, logits
+
+
+def replayed(graph: torch.cuda.CUDAGraph) -> float:
+    """The microseconds of a step."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # The first replay lines the ranks up.
+    graph.replay()
+    start.record()
     for _ in range(REPLAYS):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        # The first replay lines the ranks up.
         graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000)
-    slowest = torch.tensor(statistics.median(times))
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1000 / REPLAYS
+
+
+def in_turns(graphs: Sequence[torch.cuda.CUDAGraph]) -> list[float]:
+    """Each one's median on the slowest rank."""
+    rounds = [list(map(replayed, graphs)) for _ in range(ROUNDS)]
+    slowest = torch.tensor([statistics.median(times) for times in zip(*rounds, strict=True)])
     dist.all_reduce(slowest, dist.ReduceOp.MAX)
-    return slowest.item(), logits.float()
+    return slowest.tolist()
 
 
 def eager(group: dist.ProcessGroup, x: torch.Tensor) -> float:
@@ -49,34 +64,41 @@ def eager(group: dist.ProcessGroup, x: torch.Tensor) -> float:
     return seconds / EAGER_CALLS * 1e6
 
 
+def say(line: str) -> None:
+    if dist.get_rank() == 0:
+        print(line, flush=True)
+
+
 @torch.no_grad()
 def main(batches: list[int]) -> None:
+    # A rank that is stopped at the time limit shows where it was.
+    faulthandler.register(signal.SIGTERM, chain=True)
     dist.init_process_group("gloo")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    comm, norm = tutti.Communicator(side_by_side=1), torch.compile(add_norm, dynamic=False)
-    groups = {"NCCL": dist.new_group(backend="nccl"), "Tutti's collectives": dist.new_group(backend="tutti")}
+    comm = tutti.Communicator(side_by_side=1, deadline=DEADLINE.total_seconds())
+    norm, room = torch.compile(add_norm, dynamic=False), room_for_a_model(comm._loader.gpus)
+    backends = {"NCCL": "nccl", "Tutti's collectives": "tutti"}
+    groups = {name: dist.new_group(backend=own, timeout=DEADLINE) for name, own in backends.items()}
     seams = {name: unfused(group, norm) for name, group in groups.items()}
-    seams |= {"fused norm": fused(comm, linear), "fused product and norm": fused(comm, None)}
+    seams |= {"fused norm": fused(comm, linear, **room), "fused product and norm": fused(comm, None, **room)}
     model = Model(Shape(), max(batches), comm.device)
-    lines = [
+    say(
         f"{torch.cuda.get_device_name()}, {comm.world} ranks on {torch.cuda.device_count()} GPUs, {Shape()}\n"
-    ]
-    lines += [f"| Batch | {' | '.join(seams)} |", "|---" * (len(seams) + 1) + "|"]
+    )
+    say(f"| Batch | {' | '.join(seams)} |\n{'|---' * (len(seams) + 1)}|")
     for batch in batches:
-        times, logits = zip(
-            *(replayed(partial(model.step, batch, seam)) for seam in seams.values()), strict=True
-        )
+        steps = (captured(partial(model.step, batch, seam)) for seam in seams.values())
+        graphs, logits = zip(*steps, strict=True)
+        times = in_turns(graphs)
         for other in logits[1:]:
             torch.testing.assert_close(other, logits[0], atol=0.25, rtol=0)
-        lines.append(f"| {batch} | {' | '.join(f'{own:.0f} µs' for own in times)} |")
+        say(f"| {batch} | {' | '.join(f'{own:.0f} µs' for own in times)} |")
+    say(f"\nThe same bits alone and in a batch: {model.is_batch_invariant(comm, **room)}")
     x = torch.zeros(4096, dtype=torch.bfloat16, device=comm.device)
-    lines += [
-        f"\nAn eager all-reduce with {name} takes the host {eager(group, x):.1f} µs."
-        for name, group in groups.items()
-    ]
-    lines.append(f"\nThe same bits alone and in a batch: {model.is_batch_invariant(comm)}")
-    if comm.rank == 0:
-        print("\n".join(lines), flush=True)
+    for name, group in groups.items():
+        say(f"\nAn eager all-reduce with {name} takes the host {eager(group, x):.1f} µs.")
+    # NCCL's communicator waits for the graphs that hold its calls.
+    del graphs
     dist.destroy_process_group()
 
 

@@ -92,9 +92,9 @@ class Model:
             x = seam(silu(gate) * up, down, residual, self._weight)
         return product(x, self._vocabulary)
 
-    def is_batch_invariant(self, comm: tutti.Communicator) -> bool:
+    def is_batch_invariant(self, comm: tutti.Communicator, **settings: object) -> bool:
         """Whether the first sequence's logits have the same bits alone and among all."""
-        option = {"batch-invariant": True}
+        option = settings | {"batch-invariant": True}
         product, seam = comm.load("matmul", **option), fused(comm, None, **option)  # type: ignore[arg-type]
         alone, among = (self.step(batch, seam, product, True)[0] for batch in (1, len(self.tokens)))
         return bool(alone.isfinite().all()) and torch.equal(alone, among)

@@ -84,7 +84,7 @@ class Communicator:
         self._loader = Loader(self.device, place, options, _placement.new_name(members, world))
         self._group, self._process_group = self._loader.group, group
         if self.device.type == "cuda":
-            _placement.warn_of_idle_gpus(self._group, self.device)
+            _placement.warn_of_idle_gpus(self._loader.gpus, self.node_rank, self.device)
         self._adopted: list[object] = []
         # They are opened now, so that `torch.compile` meets none of that, and compiled when called.
         if self._across is None:

@@ -50,6 +50,7 @@ class Fused:
     def __init__(self, comm: Communicator, batch_invariant: bool) -> None:
         self.comm = comm
         self._settings: dict[str, Any] = {"batch-invariant": True} if batch_invariant else {}
+        self._settings |= _placement.room_for_a_model(comm._loader.gpus)
         self._kernels: dict[tuple[str, torch.dtype, int], Kernel] = {}
 
     def has_met(self, name: str, x: Tensor, width: int = 0) -> bool:

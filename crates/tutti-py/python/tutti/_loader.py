@@ -8,16 +8,19 @@ from pathlib import Path
 
 import torch
 
-from . import _gradients, _graphs, _native
+from . import _gradients, _graphs, _native, _placement
 from ._backward import Backward, Function
-from ._kernel import Kernel, as_settings
+from ._kernel import Kernel
 from ._source import Place
 
 TABLES = Path(__file__).with_name("tables")
 
 
 class Loader:
-    """`name` is what graphs call the group. `options` are as `_native.Group` takes them."""
+    """`name` is what graphs call the group. `options` are as `_native.Group` takes them.
+
+    With `within_model`, its library kernels leave room for a model's own.
+    """
 
     def __init__(
         self,
@@ -25,6 +28,7 @@ class Loader:
         place: tuple[bytes, int, int],
         options: tuple[float, int, int, bool],
         name: str,
+        within_model: bool = False,
     ) -> None:
         where: tuple[str, int, Callable[[int], int] | None] = ("cpu", -1, None)
         if device.type == "cuda":
@@ -32,6 +36,8 @@ class Loader:
         self.group = _native.Group(where, place, options)
         _, self.rank, self.world = place
         self._name = name
+        self.gpus = _placement.gpus_of(self.group, device)
+        self._choices = _placement.room_for_a_model(self.gpus) if within_model else {}
         with torch.inference_mode(False):
             self._order = torch.zeros(1, device=device)
         self._kept: dict[tuple[str, str], Kernel] = {}
@@ -78,6 +84,6 @@ class Loader:
     def library(self, name: str, op: str = "sum") -> Kernel:
         """A library kernel, which the loader keeps."""
         if (kernel := self._kept.get((name, op))) is None:
-            settings = as_settings({} if op == "sum" else {"op": op})
+            settings = self._choices | ({} if op == "sum" else {"op": op})
             kernel = self._kept[name, op] = self.load((name, None, None), name, settings)
         return kernel

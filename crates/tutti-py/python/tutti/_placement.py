@@ -1,7 +1,8 @@
-"""A communicator's device, its name and its deadline."""
+"""A communicator's device, its share of that, its name and its deadline."""
 
 import warnings
 from collections import Counter
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -22,9 +23,31 @@ def choose_device(device: torch.device | str | int | None) -> torch.device:
     return chosen
 
 
-def warn_of_idle_gpus(group: _native.Group, device: torch.device) -> None:
-    own = str(torch.cuda.get_device_properties(device).uuid)
-    used, visible = group.gather("compare GPUs", own), torch.cuda.device_count()
+class Gpu(NamedTuple):
+    uuid: str
+    multiprocessors: int
+
+
+def gpus_of(group: _native.Group, device: torch.device) -> list[Gpu]:
+    """Each rank's, or none on the CPU."""
+    if device.type != "cuda":
+        return []
+    own = torch.cuda.get_device_properties(device)
+    heard = map(str.split, group.gather("compare GPUs", f"{own.uuid} {own.multi_processor_count}"))
+    return [Gpu(uuid, int(count)) for uuid, count in heard]
+
+
+def room_for_a_model(gpus: list[Gpu]) -> dict[str, str]:
+    """The choices under which ranks that share a GPU leave whole multiprocessors free while they wait.
+
+    A late rank's product needs whole ones. A kernel that a dependent launch starts early could take them too.
+    """
+    shares = [gpu.multiprocessors // ranks for gpu, ranks in Counter(gpus).items() if ranks > 1]
+    return {"blocks": str(max(min(shares), 1)), "team-size": "1", "pdl": "false"} if shares else {}
+
+
+def warn_of_idle_gpus(used: list[Gpu], rank: int, device: torch.device) -> None:
+    own, visible = used[rank], torch.cuda.device_count()
     if used.count(own) > 1 and len(set(used)) < visible:
         warnings.warn(
             f"{used.count(own)} ranks share {device}, and this node's ranks use only {len(set(used))} of its "

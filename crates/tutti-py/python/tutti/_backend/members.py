@@ -44,18 +44,15 @@ class Link:
         return self._loader if self._max_bytes is None or size <= self._max_bytes else None
 
     def _connect(self) -> None:
-        device = self._arguments[0]
         try:
-            loader = Loader(*self._arguments)
+            loader = Loader(*self._arguments, within_model=True)
         except _native.Unavailable as error:
             self._is_unavailable = True
             warnings.warn(f"Tutti leaves this group to NCCL: {error}", stacklevel=1)
             return
         self._loader, self._aborter = loader, loader.group.aborter()
-        if device.type == "cuda":
-            gpus = loader.group.gather("compare GPUs", str(torch.cuda.get_device_properties(device).uuid))
-        # NCCL refuses ranks that share a GPU.
-        if device.type != "cuda" or len(set(gpus)) < len(gpus):
+        # NCCL serves neither the CPU nor ranks that share a GPU.
+        if len(set(loader.gpus)) < loader.world:
             self._max_bytes = None
 
     def check(self) -> None:
