@@ -55,7 +55,11 @@ pub fn convert(code: &mut Builder, regs: &[Reg], from: DType, to: DType) -> Vec<
         return singles.into_iter().map(|single| to_exponent(code, single)).collect();
     }
     if !code.target.native_floats.contains(&to) {
-        return singles.into_iter().map(|single| narrow_in_software(code, single, to)).collect();
+        let narrow = |single| match to {
+            DType::F4E2M1 => to_e2m1(code, single),
+            _ => narrow_in_software(code, single, to),
+        };
+        return singles.into_iter().map(narrow).collect();
     }
     let mut narrow = vec![];
     for pair in singles.chunks(2) {
@@ -215,6 +219,27 @@ fn widen(code: &mut Builder, a: Reg, from: DType) -> Reg {
     );
     let bits = code.or(unsigned, sign);
     code.bitcast(bits, Ty::F32)
+}
+
+/// The codes of 0 to 2, of 2 to 4 and of 4 to 6 each lie on a line, and a magnitude's own line is the lowest
+/// there. From 2^23 on, the last bit of a float counts ones, so the adder rounds each line to a code.
+fn to_e2m1(code: &mut Builder, single: Reg) -> Reg {
+    const ONES: f32 = (1 << 23) as f32;
+    let constant = |code: &mut Builder, value: f32| code.constant(Ty::F32, value.to_bits().into());
+    let magnitude = code.pure(Pure::FloatAbs, &[single], Ty::F32);
+    let mut least = code.i32((ONES + 7.0).to_bits());
+    for (slope, start) in [(2.0, 0.0), (1.0, 2.0), (0.5, 4.0)] {
+        let line = [magnitude, constant(code, slope), constant(code, ONES + start)];
+        let rounded = code.pure(Pure::Fma, &line, Ty::F32);
+        let bits = code.bitcast(rounded, Ty::I32);
+        least = code.op2(Pure::Min(Sign::Unsigned), least, bits);
+    }
+    let bits = code.bitcast(single, Ty::I32);
+    let high = code.with(Pure::Shr(Sign::Unsigned), bits, 28);
+    let (encoded, sign) = (code.with(Pure::And, least, 7), code.with(Pure::And, high, 8));
+    let (signed, is_nan) = (code.or(encoded, sign), code.is(single, Compare::Ne, single));
+    let narrow = code.select(is_nan, encoded, signed);
+    code.resize(narrow, Ty::of(DType::F4E2M1))
 }
 
 fn narrow_in_software(code: &mut Builder, single: Reg, to: DType) -> Reg {
