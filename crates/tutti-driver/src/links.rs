@@ -18,7 +18,7 @@ fn path(cache: &Path, platform: &Platform, world: u32) -> PathBuf {
 pub fn usual(instance: &Instance, topology: Topology, kind: Option<LinkKind>) -> Option<Link> {
     let (own, world) = (instance.target.hardware.link, instance.identity.world);
     let is_shared = topology == Topology::Loopback && kind != Some(LinkKind::Host);
-    (world > 1 && !is_shared).then(|| own.between(kind.unwrap_or(own.kind), world))
+    (world > 1 && !is_shared).then(|| own.between(kind.unwrap_or(own.kind), world).cautious())
 }
 
 /// As [`usual`], unless the instance's cache has a measurement.

@@ -101,6 +101,13 @@ impl Link {
         }
     }
 
+    /// What plans assume of a link that has not been measured here. Published times can hardly tell the cost of a crossing
+    /// from a launch's, and one crossing too many would slow the smallest calls, which matter most.
+    pub fn cautious(self) -> Link {
+        const LEAST_CROSSING: f64 = 0.6;
+        Link { crossing: self.crossing.max(LEAST_CROSSING), ..self }
+    }
+
     /// What a fit can change.
     pub fn constants(self) -> [f64; 4] {
         [self.crossing, self.fence, self.stores, self.loads]

@@ -6,7 +6,6 @@ use tutti_abi::{Cut, Number, ScalarRole, Signature};
 
 use crate::chart::{Chart, midway};
 use crate::dispatch::DispatchKey;
-use crate::link::Link;
 use crate::model::{Cost, Model};
 
 /// Each has to be compiled, and takes its share of the scratch.
@@ -14,9 +13,6 @@ const MOST_VARIANTS: usize = 4;
 /// Another variant must bring the mean time down by this factor, or the time of some call by the next.
 const WORTH_IN_THE_MEAN: f64 = 1.03;
 const WORTH_AT_ONE_CALL: f64 = 1.3;
-/// Plans take a crossing to add at least so many microseconds. A fit can hardly tell its cost from a launch's, and
-/// one crossing too many would slow the smallest calls, which matter most.
-const LEAST_CROSSING: f64 = 0.6;
 /// Times within this factor count as the same.
 const NO_GAIN: f64 = 1.03;
 /// The lengths that are tried for dimensions that cannot choose, since ranks need not agree on them.
@@ -35,8 +31,6 @@ struct Sample {
 
 /// The position among `candidates` of the one to use for each call.
 pub fn choose(model: &Model, signature: &Signature, candidates: &[Cost]) -> Chart<usize> {
-    let link = model.link.map(|own| Link { crossing: own.crossing.max(LEAST_CROSSING), ..own });
-    let model = &Model { link, ..*model };
     let (key, agreed, mut axes) =
         (DispatchKey::of(signature), DispatchKey::agreed_dimensions(signature), vec![]);
     for scalar in candidates[0].profile.scalars() {
@@ -192,6 +186,7 @@ mod tests {
     use tutti_abi::Size;
 
     use super::*;
+    use crate::link::Link;
     use crate::samples::{exchange, model, rows};
 
     fn with_fixed_rows() -> Signature {

@@ -109,7 +109,7 @@ fn words(instance: &Instance, bytes: u64) -> Outcome<Vec<u64>> {
 /// The modelled time of a library kernel's untuned plan at each of `sizes`.
 fn untuned(name: &str, request: &Request, found: Calibration, sizes: &[u64]) -> Outcome<Vec<f64>> {
     let builder = Builder::new(&Kernel::open(Path::new(name), None)?, request)?;
-    let (chart, instance) = (builder.untuned(Some(found.link))?, &builder.instance);
+    let (chart, instance) = (builder.untuned(Some(found.link.cautious()))?, &builder.instance);
     let time = |&bytes: &u64| {
         let words = words(instance, bytes)?;
         let call = timed(instance.configure(chart.at(&words, bytes))?, found.link, words, 0.0);
