@@ -6,6 +6,7 @@ use tutti_ir::Compare;
 use tutti_ir::thread::{Native, Pure, Reg, Sign, Ty};
 
 use super::arithmetic::unary;
+use super::division::fma;
 use crate::builder::Builder;
 
 /// A narrow float format, as the conversions in software need it.
@@ -230,7 +231,7 @@ fn to_e2m1(code: &mut Builder, single: Reg) -> Reg {
     let mut least = code.i32((ONES + 7.0).to_bits());
     for (slope, start) in [(2.0, 0.0), (1.0, 2.0), (0.5, 4.0)] {
         let line = [magnitude, constant(code, slope), constant(code, ONES + start)];
-        let rounded = code.pure(Pure::Fma, &line, Ty::F32);
+        let rounded = fma(code, line);
         let bits = code.bitcast(rounded, Ty::I32);
         least = code.op2(Pure::Min(Sign::Unsigned), least, bits);
     }

@@ -77,7 +77,7 @@ fn by_reciprocal(code: &mut Builder, (a, b): (Reg, Reg), reciprocal: Reg) -> Reg
     fma(code, [rest, reciprocal, near])
 }
 
-fn fma(code: &mut Builder, operands: [Reg; 3]) -> Reg {
+pub fn fma(code: &mut Builder, operands: [Reg; 3]) -> Reg {
     if code.target.backend != Backend::Host {
         return code.pure(Pure::Fma, &operands, Ty::F32);
     }
