@@ -17,6 +17,12 @@ def main() -> None:
     parser.add_argument("--world", type=int, choices=[2, 4, 8], default=4)
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16, 64])
     parser.add_argument(
+        "--products",
+        choices=["cublas", "tutti", "cublas-whole"],
+        default="cublas",
+        help="who multiplies; where ranks share a GPU, all but the last keep to the rank's share of it",
+    )
+    parser.add_argument(
         "--timeout", type=int, default=500, help="in seconds, since NCCL's waits have no deadline"
     )
     options = parser.parse_args()
@@ -37,7 +43,7 @@ def main() -> None:
     )
     command = ["timeout", "--kill-after=10", str(options.timeout), sys.executable, *torchrun.split()]
     with side_by_side() if shares else contextlib.nullcontext(dict(os.environ)) as environment:
-        arguments = ["-m", "decode.measure", *map(str, options.batches)]
+        arguments = ["-m", "decode.measure", options.products, *map(str, options.batches)]
         sys.exit(subprocess.run(command + arguments, env=environment | settings, check=False).returncode)
 
 

@@ -16,7 +16,7 @@ import tutti
 from torch.nn.functional import linear
 from tutti._placement import room_for_a_model
 
-from .model import Model, Shape, add_norm, fused, unfused
+from .model import Model, Product, Shape, add_norm, fused, unfused
 
 REPLAYS, ROUNDS, EAGER_CALLS = 10, 7, 200
 DEADLINE = timedelta(seconds=30)
@@ -64,13 +64,25 @@ def eager(group: dist.ProcessGroup, x: torch.Tensor) -> float:
     return seconds / EAGER_CALLS * 1e6
 
 
+def multiplier(name: str, comm: tutti.Communicator, room: dict[str, str]) -> Product:
+    """What makes the products that are not fused."""
+    if name == "tutti":
+        return comm.load("matmul", **room)  # type: ignore[arg-type]
+    if name == "cublas" and room:
+        # Only cuBLASLt is told of the multiprocessors that it should leave alone.
+        torch.backends.cuda.preferred_blas_library("cublaslt")
+        others = torch.cuda.get_device_properties().multi_processor_count - int(room["blocks"])
+        torch._C._set_sm_carveout_experimental(others)
+    return linear
+
+
 def say(line: str) -> None:
     if dist.get_rank() == 0:
         print(line, flush=True)
 
 
 @torch.no_grad()
-def main(batches: list[int]) -> None:
+def main(products: str, batches: list[int]) -> None:
     # A rank that is stopped at the time limit shows where it was.
     faulthandler.register(signal.SIGTERM, chain=True)
     dist.init_process_group("gloo")
@@ -79,15 +91,16 @@ def main(batches: list[int]) -> None:
     norm, room = torch.compile(add_norm, dynamic=False), room_for_a_model(comm._loader.gpus)
     backends = {"NCCL": "nccl", "Tutti's collectives": "tutti"}
     groups = {name: dist.new_group(backend=own, timeout=DEADLINE) for name, own in backends.items()}
-    seams = {name: unfused(group, norm) for name, group in groups.items()}
-    seams |= {"fused norm": fused(comm, linear, **room), "fused product and norm": fused(comm, None, **room)}
+    product = multiplier(products, comm, room)
+    seams = {name: unfused(group, norm, product) for name, group in groups.items()}
+    seams |= {"fused norm": fused(comm, product, **room), "fused product and norm": fused(comm, None, **room)}
     model = Model(Shape(), max(batches), comm.device)
     say(
         f"{torch.cuda.get_device_name()}, {comm.world} ranks on {torch.cuda.device_count()} GPUs, {Shape()}\n"
     )
     say(f"| Batch | {' | '.join(seams)} |\n{'|---' * (len(seams) + 1)}|")
     for batch in batches:
-        steps = (captured(partial(model.step, batch, seam)) for seam in seams.values())
+        steps = (captured(partial(model.step, batch, seam, product)) for seam in seams.values())
         graphs, logits = zip(*steps, strict=True)
         times = in_turns(graphs)
         for other in logits[1:]:
@@ -103,4 +116,4 @@ def main(batches: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(batch) for batch in sys.argv[1:]])
+    main(sys.argv[1], [int(batch) for batch in sys.argv[2:]])

@@ -33,9 +33,11 @@ def add_norm(x: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
     return (h * (h.square().mean(-1, keepdim=True) + EPS).rsqrt() * weight).to(x.dtype)
 
 
-def unfused(group: dist.ProcessGroup, norm: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Seam:
+def unfused(
+    group: dist.ProcessGroup, norm: Callable[[Tensor, Tensor, Tensor], Tensor], product: Product = linear
+) -> Seam:
     def seam(x: Tensor, w: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
-        dist.all_reduce(total := linear(x, w), group=group)
+        dist.all_reduce(total := product(x, w), group=group)
         return norm(total, residual, weight)
 
     return seam
