@@ -65,6 +65,7 @@ pub fn gpu(toolchain: &Toolchain) -> Result<()> {
             "dsl-examples",
             "codegen-tests",
             "crates/tutti-c",
+            "crates/tutti-py/python/tutti/tables",
             "crates/tutti/tests/releases",
             "xtask/benchmarks",
         ],

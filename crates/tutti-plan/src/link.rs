@@ -83,7 +83,7 @@ impl Link {
     pub const PCIE: Link =
         Link { kind: LinkKind::Pcie, crossing: 0.26, fence: 0.45, stores: 20.0, loads: 19.0 };
     pub const HOST: Link =
-        Link { kind: LinkKind::Host, crossing: 0.46, fence: 1.8, stores: 43.4, loads: 56.4 };
+        Link { kind: LinkKind::Host, crossing: 0.32, fence: 1.69, stores: 49.6, loads: 56.4 };
 
     /// Where nothing is published: an H100's times, and the same part of the `stated` bandwidth.
     pub const fn assumed(kind: LinkKind, stated: f64) -> Link {

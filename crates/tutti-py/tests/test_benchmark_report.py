@@ -13,6 +13,7 @@ LINE = (
 
 def test_each_size_counts_its_fastest_peer_and_its_latest_result(tmp_path):
     results = [(8192, "Tutti", "true", 9), (8192, "Tutti", "true", 2), (16384, "Tutti", "true", 4)]
+    results += [(size, name, "false", time) for size, name, _, time in results]
     for size, peer, own, swept in [
         (8192, "A", 4, 3),
         (8192, "B", 6, 1),
@@ -30,4 +31,6 @@ def test_each_size_counts_its_fastest_peer_and_its_latest_result(tmp_path):
     assert (
         "| 2 | Tutti | 2.00 | 4.00 |\n|  | A | 4.00/3.00 | 40.0/32.0 |\n|  | B | 6.00/1.00 | 32.0 |" in report
     )
-    assert "processes,ordinary,2,A,swept,16384,32.0" in (tmp_path / "times.csv").read_text().splitlines()
+    rows = (tmp_path / "times.csv").read_text().splitlines()
+    assert "processes,ordinary,2,A,swept,16384,32.0" in rows
+    assert rows.count("processes,ordinary,2,Tutti,,8192,2.00") == 1

@@ -155,6 +155,9 @@ def write_times(results: list[Result], path: Path) -> None:
         for (processes, case), worlds in grouped(results).items():
             for world, times in worlds.items():
                 for (name, swept), sizes in times.items():
+                    # Tutti's one time stands in both comparisons.
+                    if not is_peer(name) and not swept and (name, True) in times:
+                        continue
                     shape = ("swept" if swept else "own") if is_peer(name) else ""
                     head = ["processes" if processes else "one process", case, world, name, shape]
                     writer.writerows([*head, size, figure(time)] for size, time in sizes.items())

@@ -1,10 +1,10 @@
 //! `tutti tune`: its options, its tables and its cache.
 
 use serde_json::Value;
-use tutti_bundle::{Bundle, Entry, Platform, Table, Topology};
+use tutti_bundle::{Bundle, Entry, Platform, Table, Topology, source_digest};
 
 use crate::compatibility::samples;
-use crate::harness::{Device, Folder, Suite, root};
+use crate::harness::{Device, Folder, Suite, files, root};
 use crate::numbers::{Tensor, open, save};
 
 pub fn register(suite: &mut Suite) {
@@ -23,6 +23,20 @@ pub fn register(suite: &mut Suite) {
         by_a_ranks_own_dimension,
     );
     suite.test("tuning::the_cache_never_gives_a_wrong_hit", cache);
+    suite.test("tuning::the_packages_tables_are_for_the_library_as_it_is", shipped);
+}
+
+/// An edit of a library kernel would otherwise drop its entries without a word.
+fn shipped() {
+    let tables = files("crates/tutti-py/python/tutti/tables");
+    let entries: Vec<Entry> =
+        tables.iter().flat_map(|path| Table::read(path).unwrap().entries).collect();
+    assert!(!entries.is_empty());
+    for Entry { identity, .. } in entries {
+        let source = root().join(format!("dsl-examples/{}.tutti", identity.kernel));
+        let text = std::fs::read_to_string(source).unwrap();
+        assert_eq!(identity.source, source_digest(&text), "tune {identity} again");
+    }
 }
 
 fn serving(device: Device) {
