@@ -199,11 +199,23 @@ mod tests {
     fn latency_wins_small_messages_and_bandwidth_large_ones() {
         // A whole row is no small message, so an eighth of each travels.
         let (two_shot, one_shot) = (exchange(2.0 / 8.0, 2.0), exchange(7.0 / 8.0, 1.0));
-        let chosen = choose(&model(), &with_fixed_rows(), &[two_shot, one_shot]);
+        let model = Model { link: Some(Link::H100.cautious()), ..model() };
+        let chosen = choose(&model, &with_fixed_rows(), &[two_shot, one_shot]);
         assert!(
             matches!(chosen.by_size[..], [(0, 1), (4096.., 0)]) && chosen.cuts.is_empty(),
             "{chosen:?}"
         );
+    }
+
+    #[test]
+    fn a_crossing_that_was_measured_to_be_cheap_is_taken_as_it_is() {
+        let candidates = [exchange(2.0 / 8.0, 2.0), exchange(7.0 / 8.0, 1.0)];
+        let two_shots_from = |link| {
+            let model = Model { link: Some(link), ..model() };
+            let chosen = choose(&model, &with_fixed_rows(), &candidates);
+            chosen.by_size.iter().find(|range| range.1 == 0).unwrap().0
+        };
+        assert!(two_shots_from(Link::H100) < two_shots_from(Link::H100.cautious()));
     }
 
     #[test]
