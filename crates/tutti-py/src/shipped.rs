@@ -1,11 +1,16 @@
 //! The tables that come with the package. They serve a kernel that has no table of the user's.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use tutti::bundle::{FormatError, Settings, Table, source_digest};
 use tutti_ir::{Config, spelling};
 
 use crate::origin::Origin;
+
+/// Each is read once, which takes far longer than opening a kernel.
+static READ: Mutex<BTreeMap<PathBuf, Table>> = Mutex::new(BTreeMap::new());
 
 /// Their entries for this kernel. A choice that `settings` fix would not suit the rest of a measured set, so then there are none.
 pub fn entries(
@@ -18,11 +23,16 @@ pub fn entries(
     let Some(source) = origin.source().filter(|_| is_free) else {
         return Ok(Table::default());
     };
-    let mut entries = vec![];
+    let (digest, mut entries) = (source_digest(source.source().text()), vec![]);
+    let mut read = READ.lock().unwrap_or_else(PoisonError::into_inner);
     for path in tables {
-        entries.extend(Table::read(path)?.entries);
+        if !read.contains_key(path) {
+            read.insert(path.clone(), Table::read(path)?);
+        }
+        let all = read[path].entries.iter();
+        entries.extend(
+            all.filter(|own| own.identity.source == digest && own.identity.world == world).cloned(),
+        );
     }
-    let digest = source_digest(source.source().text());
-    entries.retain(|own| own.identity.source == digest && own.identity.world == world);
     Ok(Table { entries })
 }
