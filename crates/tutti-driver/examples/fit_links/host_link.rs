@@ -9,7 +9,7 @@ use tutti_plan::{Calibration, Link};
 
 use crate::{Outcome, request, stored, words};
 
-/// Of `all_reduce` in bf16, on four ranks of one H100 with `--host-link`.
+/// Of `all_reduce` in bf16, on four ranks of one H200 with `--host-link`.
 const TIMES: &str = include_str!("../../../../docs/data/host-link.csv");
 
 pub fn report() -> Outcome<()> {

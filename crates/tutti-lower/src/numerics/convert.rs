@@ -5,8 +5,7 @@ use tutti_abi::floats::{is_fnuz, nan};
 use tutti_ir::Compare;
 use tutti_ir::thread::{Native, Pure, Reg, Sign, Ty};
 
-use super::arithmetic::unary;
-use super::division::fma;
+use super::arithmetic::{fma, unary};
 use crate::builder::Builder;
 
 /// A narrow float format, as the conversions in software need it.
@@ -225,12 +224,11 @@ fn widen(code: &mut Builder, a: Reg, from: DType) -> Reg {
 /// The codes of 0 to 2, of 2 to 4 and of 4 to 6 each lie on a line, and a magnitude's own line is the lowest
 /// there. From 2^23 on, the last bit of a float counts ones, so the adder rounds each line to a code.
 fn to_e2m1(code: &mut Builder, single: Reg) -> Reg {
-    const ONES: f32 = (1 << 23) as f32;
-    let constant = |code: &mut Builder, value: f32| code.constant(Ty::F32, value.to_bits().into());
+    const ONES: f64 = (1 << 23) as f64;
     let magnitude = code.pure(Pure::FloatAbs, &[single], Ty::F32);
-    let mut least = code.i32((ONES + 7.0).to_bits());
+    let mut least = code.i32((ONES as f32 + 7.0).to_bits());
     for (slope, start) in [(2.0, 0.0), (1.0, 2.0), (0.5, 4.0)] {
-        let line = [magnitude, constant(code, slope), constant(code, ONES + start)];
+        let line = [magnitude, code.float(Ty::F32, slope), code.float(Ty::F32, ONES + start)];
         let rounded = fma(code, line);
         let bits = code.bitcast(rounded, Ty::I32);
         least = code.op2(Pure::Min(Sign::Unsigned), least, bits);

@@ -6,9 +6,10 @@
 
 use std::collections::HashSet;
 
+use tutti_ir::Compare;
 use tutti_ir::thread::{Pure, Reg, Sign, Ty};
-use tutti_ir::{Backend, Compare};
 
+use super::arithmetic::fma;
 use crate::builder::Builder;
 
 /// A reciprocal pays from so many divisions on. As many share one check of their range; more would keep
@@ -75,28 +76,4 @@ fn by_reciprocal(code: &mut Builder, (a, b): (Reg, Reg), reciprocal: Reg) -> Reg
     let excess = fma(code, [near, b, negated]);
     let rest = code.pure(Pure::FloatNeg, &[excess], Ty::F32);
     fma(code, [rest, reciprocal, near])
-}
-
-pub fn fma(code: &mut Builder, operands: [Reg; 3]) -> Reg {
-    if code.target.backend != Backend::Host {
-        return code.pure(Pure::Fma, &operands, Ty::F32);
-    }
-    // In `f64` the product is exact. The sum is made odd unless it is, so it can be rounded again.
-    let [a, b, c] = operands.map(|reg| code.pure(Pure::Cast(Sign::Signed), &[reg], Ty::F64));
-    let product = code.mul(a, b);
-    let sum = code.add(product, c);
-    let second = code.sub(sum, product);
-    let first = code.sub(sum, second);
-    let lost = [code.sub(product, first), code.sub(c, second)];
-    let (lost, zero) = (code.add(lost[0], lost[1]), code.float(Ty::F64, 0.0));
-    let direction = code.mul(lost, sum);
-    let [grew, inexact] = [Compare::Lt, Compare::Ne].map(|compare| {
-        let holds = code.is(direction, compare, zero);
-        code.resize(holds, Ty::I64)
-    });
-    let bits = code.bitcast(sum, Ty::I64);
-    let truncated = code.sub(bits, grew);
-    let odd = code.or(truncated, inexact);
-    let odd = code.bitcast(odd, Ty::F64);
-    code.pure(Pure::Cast(Sign::Signed), &[odd], Ty::F32)
 }

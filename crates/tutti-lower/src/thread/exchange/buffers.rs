@@ -91,7 +91,8 @@ impl Buffer {
         kernel: &BlockKernel,
         op: &BlockOp,
         message: Message,
-        (entries, offset): (u64, u64),
+        entries: u64,
+        offset: u64,
         drops_copies: bool,
     ) -> Self {
         let of = |&tile: &Value| (kernel.tiles.ty(tile).dtype, kernel.layouts[tile].registers());
@@ -157,7 +158,7 @@ impl Buffers {
                     };
                     let drops_copies = compact.contains(&message.buffer);
                     let buffer =
-                        Buffer::new(kernel, op, message, (entries, block_bytes), drops_copies);
+                        Buffer::new(kernel, op, message, entries, block_bytes, drops_copies);
                     block_bytes += u64::from(message.slots) * buffer.entries * buffer.entry_bytes;
                     buffer
                 });
