@@ -104,7 +104,7 @@ def main(products: str, batches: list[int]) -> None:
         graphs, logits = zip(*steps, strict=True)
         times = in_turns(graphs)
         for other in logits[1:]:
-            torch.testing.assert_close(other, logits[0], atol=0.25, rtol=0)
+            torch.testing.assert_close(other.float(), logits[0].float(), atol=0.25, rtol=0)
         say(f"| {batch} | {' | '.join(f'{own:.0f} µs' for own in times)} |")
     say(f"\nThe same bits alone and in a batch: {model.is_batch_invariant(comm, **room)}")
     x = torch.zeros(4096, dtype=torch.bfloat16, device=comm.device)

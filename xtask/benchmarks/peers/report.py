@@ -25,7 +25,9 @@ def grouped(results: list[Result]) -> dict[tuple[bool, str], dict[int, Times]]:
         lambda: defaultdict(lambda: defaultdict(dict))
     )
     for r in sorted(results, key=lambda r: (r.processes, CASES.index(r.case), r.world, r.bytes)):
-        groups[r.processes, r.case][r.world][r.contender, r.swept][r.bytes] = r.microseconds
+        # Only a peer has two times. Any other's one stands in both comparisons, and is kept as the swept one.
+        swept = r.swept or not is_peer(r.contender)
+        groups[r.processes, r.case][r.world][r.contender, swept][r.bytes] = r.microseconds
     return groups
 
 
@@ -155,9 +157,6 @@ def write_times(results: list[Result], path: Path) -> None:
         for (processes, case), worlds in grouped(results).items():
             for world, times in worlds.items():
                 for (name, swept), sizes in times.items():
-                    # Tutti's one time stands in both comparisons.
-                    if not is_peer(name) and not swept and (name, True) in times:
-                        continue
                     shape = ("swept" if swept else "own") if is_peer(name) else ""
                     head = ["processes" if processes else "one process", case, world, name, shape]
                     writer.writerows([*head, size, figure(time)] for size, time in sizes.items())
