@@ -109,13 +109,24 @@ def in_vllm(rank, world, device):
         total = torch.ops.vllm.all_reduce(x, group_name=group.unique_name)
         return list(ir.ops.fused_add_rms_norm(total, residual, weight, 1e-5))
 
+    def seam_of_transformers(x, residual, weight):
+        summed = residual + torch.ops.vllm.all_reduce(x, group_name=group.unique_name)
+        return [ir.ops.rms_norm(summed, weight, 1e-5), summed]
+
+    def sum_that_is_kept(x, residual, weight):
+        total = torch.ops.vllm.all_reduce(x, group_name=group.unique_name)
+        return ir.ops.rms_norm(total + residual, weight, 1e-5), total
+
     config, manager = VllmConfig(), resolve_obj_by_qualname(current_platform.get_pass_manager_cls())()
     with set_current_vllm_config(config, check_compile=False):
         manager.configure(config)
     (ours,) = (own for own in manager.passes if type(own).__module__.startswith("tutti"))
     options = {"post_grad_custom_post_pass": ours, "fx_graph_cache": False}
-    check(torch.compile(seam, fullgraph=True, options=options), tensors, fused)
-    assert ours.count == 1
+    for count, own in enumerate([seam, seam_of_transformers], 1):
+        check(torch.compile(own, fullgraph=True, options=options), tensors, fused)
+        assert ours.count == count
+    _, kept = torch.compile(sum_that_is_kept, fullgraph=True, options=options)(*tensors)
+    assert torch.equal(kept, total) and ours.count == count
     group.destroy()
 
 
@@ -178,6 +189,9 @@ def in_sglang(rank, world, device):
     check(before_attention, tensors[:2], fused)
     with get_parallel().override(attn_tp_group=group):
         check(lambda *own: list(fusions.fused_ffn_input(plan, *own, None)), tensors[:2], fused)
+        for option in ("cast_x_before_out_mul", "fp32_residual"):
+            other = SimpleNamespace(norm=RMSNorm(WIDTH, **{option: True}).to(total))
+            assert fusions.fused_ffn_input(other, *tensors[:2], None) is None
     group.destroy()
 
 

@@ -11,6 +11,13 @@ from .server import Server, need
 _need = partial(need, "sglang", "1.0.1")
 _COORDINATOR = "sglang.srt.distributed.parallel_state:GroupCoordinator"
 _FUSIONS = "sglang.srt.layers.layer_boundary.fusions.allreduce"
+# The options under which an `RMSNorm` rounds or sums in another way than the fused kernel.
+_OTHER_ARITHMETIC = (
+    "variance_size_override",
+    "cast_x_before_out_mul",
+    "fp32_residual",
+    "override_orig_dtype",
+)
 Original = Callable[..., Any]
 
 
@@ -64,7 +71,9 @@ class _Boundaries:
 
     def _fuse(self, group: Any, norm: Any, x: Tensor, residual: Tensor | None) -> Any:
         server = _server(group)
-        if server is None or residual is None or type(norm) is not self._plain or norm.variance_size_override:
+        if server is None or residual is None or type(norm) is not self._plain:
+            return None
+        if any(getattr(norm, option) for option in _OTHER_ARITHMETIC):
             return None
         return server.all_reduce_rms_norm(x, residual, norm.weight, norm.variance_epsilon)
 
