@@ -11,6 +11,11 @@ use crate::toolchain::{self, Toolchain};
 use crate::{manylinux, shell};
 
 const NCCL_LIBRARY: &str = "libtutti_nccl.so";
+/// The dependency groups with other releases of PyTorch, and the tests of what differs most in those.
+const OTHER_PYTORCHES: [(&str, &[&str]); 2] = [
+    ("oldest-pytorch", &["tests/test_tensors.py"]),
+    ("newest-pytorch", &["tests/test_backend.py", "tests/test_fusion.py::test_patterns"]),
+];
 
 fn package() -> PathBuf {
     shell::root().join("crates/tutti-py")
@@ -22,8 +27,11 @@ pub struct Python(PathBuf);
 impl Python {
     /// With this dependency group of `pyproject.toml` installed.
     pub fn with(group: &str) -> Result<Self> {
-        let (uv, environment) =
-            (toolchain::from_pip("uv==0.13.*", "uv", "bin/uv")?, shell::workplace("tools/venv"));
+        Self::at(shell::workplace("tools/venv"), group)
+    }
+
+    fn at(environment: PathBuf, group: &str) -> Result<Self> {
+        let uv = toolchain::from_pip("uv==0.13.*", "uv", "bin/uv")?;
         if !environment.join("bin/python").exists() {
             shell::run(
                 Command::new(&uv)
@@ -67,12 +75,22 @@ impl Python {
         fs::hard_link(&native, site.join("tutti/_native.abi3.so"))?;
         let nccl = native.with_file_name(NCCL_LIBRARY);
         fs::hard_link(&nccl, site.join("tutti").join(NCCL_LIBRARY))?;
+        shell::run(self.pytest(&site, filter).env("TUTTI_NCCL", nccl))?;
+        for (group, tests) in OTHER_PYTORCHES.into_iter().filter(|_| filter.is_none()) {
+            let other = Self::at(shell::workplace(&format!("tools/{group}")), group)?;
+            shell::run(other.pytest(&site, None).args(tests))?;
+        }
+        Ok(())
+    }
+
+    fn pytest(&self, site: &Path, filter: Option<&str>) -> Command {
         let mut pytest = self.tool("pytest");
         pytest
             .args(["-p", "no:cacheprovider", "-rs", "--durations=8"])
             .args(["--numprocesses=2", "--dist=worksteal"])
-            .args(filter.iter().flat_map(|filter| ["-k", filter]));
-        shell::run(pytest.env("PYTHONPATH", site).env("TUTTI_NCCL", nccl))
+            .args(filter.iter().flat_map(|filter| ["-k", filter]))
+            .env("PYTHONPATH", site);
+        pytest
     }
 
     /// With the NCCL library at `nccl` in it, if one is given.

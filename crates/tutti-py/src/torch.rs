@@ -6,7 +6,6 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyTuple, PyType};
 
 pub struct Torch {
-    any_requires_grad: Py<PyAny>,
     is_grad_enabled: Py<PyAny>,
     increment_version: Py<PyAny>,
     dispatch_modes: Py<PyAny>,
@@ -28,6 +27,11 @@ pub struct Guard {
 /// A kernel keeps a guard for the first few kinds of call.
 const MAX_GUARDS: usize = 4;
 
+fn requires_gradient(value: &Bound<PyAny>) -> PyResult<bool> {
+    let own = value.getattr_opt(intern!(value.py(), "requires_grad"))?;
+    own.map_or(Ok(false), |own| own.is_truthy())
+}
+
 impl Torch {
     pub fn get(py: Python) -> PyResult<&'static Self> {
         static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
@@ -36,7 +40,6 @@ impl Torch {
             let function = |name| core.getattr(name).map(Bound::unbind);
             let guards = core.getattr("_dynamo")?.getattr("guards")?;
             Ok(Self {
-                any_requires_grad: function("_any_requires_grad")?,
                 is_grad_enabled: function("is_grad_enabled")?,
                 increment_version: function("_increment_version")?,
                 dispatch_modes: function("_len_torch_dispatch_stack")?,
@@ -78,7 +81,7 @@ impl Torch {
         };
         for (_, value) in scalars {
             if !value.is_instance_of::<PyFloat>() && !value.is_instance_of::<PyInt>() {
-                requires_grad |= self.any_requires_grad.bind(py).call1((value,))?.is_truthy()?;
+                requires_grad |= requires_gradient(&value)?;
             }
         }
         let dual_level = self.forward_ad.bind(py).getattr(intern!(py, "_current_level"))?;
@@ -92,13 +95,14 @@ impl Torch {
         if self.is_tracing.bind(py).call0()?.is_truthy()? {
             return Ok(None);
         }
+        let mut requires_grad = false;
         for tensor in tensors {
+            requires_grad |= requires_gradient(&tensor)?;
             // The bit for conjugation changes only complex tensors, and kernels have none.
             if tensor.call_method0(intern!(py, "is_neg"))?.is_truthy()? {
                 return Ok(None);
             }
         }
-        let requires_grad = self.any_requires_grad.bind(py).call1(tensors)?.is_truthy()?;
         // A guard fails if one tensor is passed twice.
         let is_repeat = |(position, tensor): (usize, Bound<PyAny>)| {
             tensors.iter().take(position).any(|earlier| earlier.is(&tensor))

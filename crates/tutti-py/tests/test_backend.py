@@ -1,6 +1,7 @@
 """`init_process_group("tutti")`. Every rank can work out every other's input, and so each result."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -10,7 +11,8 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-from ranks import distributed, passes, refused
+from ranks import distributed, passes, processes, refused
+from tutti._backend.group import ProcessGroup
 
 Op = dist.ReduceOp
 
@@ -93,6 +95,10 @@ def moves(rank, world, device):
     parts = list(torch.zeros_like(own))
     dist.gather(own[0], parts if rank == 1 else None, 1)
     same(torch.stack(parts), rows[:, 0] * (rank == 1))
+    if hasattr(dist, "gather_single"):
+        x.zero_()
+        dist.gather_single(own[1], x if rank == 1 else None, 1)
+        same(x, rows[:, 1] * (rank == 1))
     dist.scatter(x[0], list(own) if rank == 1 else None, 1)
     same(x[0], rows[1, rank])
 
@@ -183,6 +189,16 @@ def test_every_collective_and_transfer(device):
     assert distributed(3, everything, device, backend="tutti") == [set(kernels.split())] * 3
 
 
+def test_no_call_of_this_release_of_pytorch_is_left_out():
+    methods = vars(dist.ProcessGroup).items()
+    calls = {
+        name for name, method in methods if re.search(r"-> \S*Work$", method.__doc__ or "", re.MULTILINE)
+    }
+    assert "allreduce" in calls
+    # `reconfigure` moves no data, and is refused.
+    assert calls - vars(ProcessGroup).keys() <= {"reconfigure"}
+
+
 def parts(rank, world, device):
     groups = {(0, 2): dist.new_group([0, 2]), (1,): dist.new_group([1])}
     members = (1,) if rank == 1 else (0, 2)
@@ -212,6 +228,25 @@ def parts(rank, world, device):
 
 def test_subgroups_and_what_is_left_to_gloo(device):
     passes(3, parts, device, backend="tutti")
+
+
+def with_a_device_id(rank, device, store):
+    """Under NCCL, a mesh would now make its groups by `split_group`."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    own = torch.device(device, 0) if device == "cuda" else None
+    dist.init_process_group("tutti", f"file://{store}", rank=rank, world_size=4, device_id=own)
+    mesh, sums = dist.init_device_mesh(device, (2, 2)), []
+    for group in mesh.get_all_groups():
+        dist.all_reduce(x := torch.tensor([2.0**rank], device=device), group=group)
+        assert served(group) == {"all_reduce"}
+        sums.append(x.item())
+    dist.barrier()
+    dist.destroy_process_group()
+    return sums
+
+
+def test_a_mesh_of_a_group_that_is_bound_to_its_device(device, tmp_path):
+    assert processes(4, with_a_device_id, device, tmp_path / "store") == [[5, 3], [10, 3], [5, 12], [10, 12]]
 
 
 def mistakes(rank, world, device):
@@ -252,6 +287,12 @@ def mistakes(rank, world, device):
 
 def test_mistakes_timeouts_and_aborts(device):
     passes(2, mistakes, device, backend="tutti")
+
+
+def test_an_old_pytorch_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.7.1+cu126"))
+    with refused("needs PyTorch 2.8 or later, and not 2.7.1"):
+        dist.init_process_group("tutti", store=dist.HashStore(), rank=0, world_size=1)
 
 
 def test_importing_pytorch_does_not_import_the_compiler():

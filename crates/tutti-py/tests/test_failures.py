@@ -71,6 +71,8 @@ def dead_rank(own, world, device, folder, inside):
 
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_dead_rank_is_named(device, inside, tmp_path):
+    if device == "cuda" and inside and "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        pytest.skip("under MPS, a process that dies within a kernel takes the others down")
     (tmp_path / "dawdling.tutti").write_text(dawdling.text)
     options = ["--dtype", "f32", "--set", "algorithm=two_shot"]
     folder = bundle(tmp_path / "dawdling.tutti", device, 4, tmp_path / "bundle", *options)

@@ -20,8 +20,9 @@ DTYPES = {
     "u16": torch.uint16,
     "f8e4m3fnuz": torch.float8_e4m3fnuz,
     "f8e5m2fnuz": torch.float8_e5m2fnuz,
-    "f8e8m0": torch.float8_e8m0fnu,
-    "f4e2m1": torch.float4_e2m1fn_x2,
 }
+# PyTorch has these only from 2.7 and 2.8 on.
+_RECENT = {"f8e8m0": "float8_e8m0fnu", "f4e2m1": "float4_e2m1fn_x2"}
+DTYPES |= {name: getattr(torch, theirs) for name, theirs in _RECENT.items() if hasattr(torch, theirs)}
 STORED = DTYPES | {"i4": torch.uint8}
 """Also those of which PyTorch has only the bytes."""

@@ -17,6 +17,7 @@ from .lane import Joined
 from .members import Members
 
 Tensors = list[Tensor]
+_LEAST_PYTORCH = "2.8"
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda")
 
 
@@ -45,6 +46,10 @@ class ProcessGroup(dist.ProcessGroup):
     """What Tutti does not serve goes to NCCL, or for the CPU's tensors to gloo."""
 
     def __init__(self, place: c10d._DistributedBackendOptions, nccl_options: Any) -> None:
+        if torch.__version__ < _LEAST_PYTORCH:
+            raise Error(
+                f"Tutti's backend needs PyTorch {_LEAST_PYTORCH} or later, and not {torch.__version__}"
+            )
         rank, world, timeout = place.group_rank, place.group_size, place.timeout
         super().__init__(rank, world)  # type: ignore[call-arg]
         self._store, self._timeout, self._nccl_options = place.store, timeout, nccl_options
@@ -243,6 +248,12 @@ class ProcessGroup(dist.ProcessGroup):
             outputs,
         )
 
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> dist.Work:
+        if self.rank() != opts.rootRank:
+            return self.gather([], [input], opts)
+        check_parts("output", output, input, self.size())
+        return self.gather([list(output.data.view(self.size(), *input.shape))], [input], opts)
+
     def scatter(self, outputs: Tensors, lists: list[Tensors], opts: Any) -> dist.Work:  # type: ignore[override]
         (out,), root = outputs, opts.rootRank
         inputs = self._rooted("inputs", lists, out, root)
@@ -290,6 +301,14 @@ class ProcessGroup(dist.ProcessGroup):
         return self._call(
             theirs, lambda ranks: collectives.all_to_all_list(ranks, outputs, inputs), 0, inputs, outputs
         )
+
+    # Later releases of PyTorch call these names. A method that is missing here would be gloo's, also on a GPU.
+    all_gather_single = _allgather_base
+    all_gather_single_coalesced = allgather_into_tensor_coalesced
+    all_to_all_single = alltoall_base
+    gather_into_tensor = gather_single
+    reduce_scatter_single = _reduce_scatter_base
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
 
     def _transfer(self, name: str, tensors: Tensors, peer: int, tag: int) -> dist.Work:
         (tensor,), rank = tensors, self.rank()
