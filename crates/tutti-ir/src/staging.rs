@@ -58,6 +58,10 @@ impl Factor {
         self.cut(self.shape.count())
     }
 
+    pub fn copied_bytes(&self) -> u32 {
+        self.copied().iter().product::<u32>() * LINE_BYTES
+    }
+
     pub fn slab_bytes(&self) -> u32 {
         self.cut(self.room)[1] * LINE_BYTES
     }

@@ -3,15 +3,14 @@
 mod instructions;
 mod liveness;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use tutti_abi::asynchronous::LINE_BYTES;
 use tutti_ir::layout::Layout;
 use tutti_ir::matrix::Fragments;
-use tutti_ir::staging::{Pipeline, Staging};
+use tutti_ir::staging::{Factor, Pipeline, Staging};
 use tutti_ir::{
-    Blocks, Config, Dialect, EntityRef, Extent, Feed, Kernel, Message, Op, OpKind, ReduceOp,
-    Region, Route, Scope, SecondaryMap, Shapes, Target, Value,
+    AxisId, Blocks, Config, Dialect, EntityRef, Extent, Feed, Kernel, Message, Op, OpKind,
+    ReduceOp, Region, Route, Scope, SecondaryMap, Shapes, Target, Value,
 };
 use tutti_plan::{Loop, Profile, Splitting};
 
@@ -66,7 +65,7 @@ pub fn run(mut kernel: Kernel, target: &Target, config: &Config) -> Result<Count
     let (kernel, mut profile) = (&kernel, Profile::default());
     let (definitions, sizes, stages) =
         (kernel.definitions(), Sizes::new(kernel), pipeline.map_or(0, |own| own.stages));
-    Counter {
+    let counter = Counter {
         kernel,
         target,
         threads,
@@ -78,8 +77,9 @@ pub fn run(mut kernel: Kernel, target: &Target, config: &Config) -> Result<Count
         without_copies: without_copies(&kernel.body),
         staged: &staged,
         stages,
-    }
-    .region(&kernel.body, 1.0, &mut profile);
+    };
+    counter.region(&kernel.body, 1.0, &mut profile);
+    profile.buffer_bytes = counter.buffer_bytes();
     let most = |count: fn(&Staging) -> u32| {
         staged.values().map(|own| count(&own.staging)).max().unwrap_or(0)
     };
@@ -273,7 +273,22 @@ impl Counter<'_> {
             only_reads,
             share,
             factors,
+            staged_along: op.kind.axes().iter().map(|&axis| self.staged_along(op, axis)).collect(),
         });
+    }
+
+    /// The part of the stages within the loop `op` that holds factors which have `axis`.
+    fn staged_along(&self, op: &Op, axis: AxisId) -> f64 {
+        let (mut along, mut all) = (0, 0);
+        for &product in op.walk().filter_map(|own| own.results.first()) {
+            let factors =
+                self.staged.get(&product).into_iter().flat_map(|own| &own.staging.factors);
+            for (factor, side) in factors.zip(&self.kernel.ty(product).shape) {
+                all += factor.copied_bytes();
+                along += if *side == Extent::Tile(axis) { factor.copied_bytes() } else { 0 };
+            }
+        }
+        f64::from(along) / f64::from(all.max(1))
     }
 
     /// Of the stages, one is being read and the others are on their way.
@@ -283,11 +298,11 @@ impl Counter<'_> {
         share: f64,
         profile: &mut Profile,
     ) {
-        let lines: u32 = factors.iter().map(|own| own.copied().iter().product::<u32>()).sum();
         let [rows, columns] = sides.each_ref().map(|side| f64::from(side.capacity()));
         profile.multiply_adds +=
             share * rows * columns * f64::from(factors[0].depth * factors[0].dtype.bytes() / 2);
-        profile.staged_bytes += share * f64::from(lines * LINE_BYTES);
+        profile.staged_bytes +=
+            share * f64::from(factors.iter().map(Factor::copied_bytes).sum::<u32>());
         profile.staged_trips += 1.0 / f64::from(self.stages - 1);
     }
 
@@ -327,22 +342,40 @@ impl Counter<'_> {
         profile.loaded_words += f64::from(op.results.iter().map(in_flight).sum::<u32>());
     }
 
-    fn message(&self, op: &Op, message: Message, share: f64, profile: &mut Profile) {
-        let (wire, tiles) = (wire(message.protocol), op.message_tiles(self.kernel.world));
-        let peers =
-            if message.route == Route::One { 1.0 } else { f64::from(self.kernel.world - 1) };
-        let (words, traders) =
-            (self.words(tiles) * f64::from(wire.part().bits() / 32), self.traders(tiles));
+    /// The words of one rank's `tiles` in a thread, and the bytes that those of all threads take in a slot.
+    fn entry(&self, tiles: &[Value], message: Message) -> (f64, f64) {
+        let words = self.words(tiles) * f64::from(wire(message.protocol).part().bits() / 32);
         let distinct = |&tile: &Value| {
             let copies = self.layouts[tile].spare_bits(self.threads).count_ones();
             self.words(&[tile]) * f64::from(self.threads >> copies)
         };
         let all_words = match self.without_copies.contains(&message.buffer) {
             true => tiles.iter().map(distinct).sum(),
-            false => words * traders,
+            false => words * self.traders(tiles),
         };
-        let (each, erases) =
-            (share * 4.0 * all_words, f64::from(u8::from(wire.eraser().is_some())));
+        (words, 4.0 * all_words)
+    }
+
+    /// Each slot of a buffer has an entry for each peer, unless all of them pull the same one.
+    fn buffer_bytes(&self) -> f64 {
+        let of_buffer = |op: &Op| {
+            let OpKind::Send(message) = op.kind else { return None };
+            let is_one = wire(message.protocol).is_pulled() && message.route != Route::Each;
+            let entries = message.slots * if is_one { 1 } else { self.kernel.world - 1 };
+            let (_, bytes) = self.entry(op.message_tiles(self.kernel.world), message);
+            Some((message.buffer, f64::from(entries) * bytes))
+        };
+        let buffers: BTreeMap<_, _> = self.kernel.body.walk().filter_map(of_buffer).collect();
+        // An empty `sum` would be a negative zero, and the model divides by this.
+        buffers.values().fold(0.0, |total, bytes| total + bytes)
+    }
+
+    fn message(&self, op: &Op, message: Message, share: f64, profile: &mut Profile) {
+        let (wire, tiles) = (wire(message.protocol), op.message_tiles(self.kernel.world));
+        let peers =
+            if message.route == Route::One { 1.0 } else { f64::from(self.kernel.world - 1) };
+        let ((words, entry_bytes), traders) = (self.entry(tiles, message), self.traders(tiles));
+        let (each, erases) = (share * entry_bytes, f64::from(u8::from(wire.eraser().is_some())));
         if matches!(op.kind, OpKind::Send(_)) {
             let bytes =
                 if wire.is_pulled() && message.route == Route::All { each } else { each * peers };

@@ -70,6 +70,11 @@ pub struct Fit {
     pub own_staging: f64,
     pub shared_staging: f64,
     pub product_efficiency: f64,
+    /// TMA is slower at filling rows with zeros than at copying them, but a few hide behind the rest.
+    /// So a stage takes longer by this times the square of its part that is padding.
+    pub padded_staging: f64,
+    /// What it adds to a split that the parts are a staged product's.
+    pub split_staging: f64,
     /// The part of the stated bandwidth at which factors first come from memory, and what the exponent by which that time
     /// adds to the rest has above one.
     pub factor_efficiency: f64,
@@ -96,7 +101,7 @@ pub fn descend(start: &[f64], sweeps: usize, loss: impl Fn(&[f64]) -> f64) -> Ve
 }
 
 impl Fit {
-    /// To ranks that share an H200, and those of staged products to an H100.
+    /// To ranks that share an H200, and most of those for staged products to an H100.
     pub const HOPPER: Fit = Fit {
         launch: 1.78,
         launch_rank: 0.314,
@@ -142,6 +147,8 @@ impl Fit {
         own_staging: 126000.0,
         shared_staging: 83300.0,
         product_efficiency: 0.872,
+        padded_staging: 2.37,
+        split_staging: 6.99,
         factor_efficiency: 0.87,
         factor_overlap: 0.799,
     };

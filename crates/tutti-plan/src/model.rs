@@ -142,13 +142,17 @@ fn greatest(profile: &Profile, measure: &impl Fn(&Profile) -> f64) -> f64 {
 }
 
 fn footprint(profile: &Profile) -> f64 {
-    let part = |own: &Loop| {
-        own.share
-            .filter(|own| own.1)
-            .map_or(1.0, |(share, _)| f64::from(share.0) / f64::from(Share::WHOLE))
-    };
     profile.footprint_bytes
-        + profile.loops.iter().map(|own| part(own) * footprint(&own.body)).sum::<f64>()
+        + profile.loops.iter().map(|own| own.part_of_grid() * footprint(&own.body)).sum::<f64>()
+}
+
+/// The scratch that a variant takes for each block of its grid. The constants for all but staged products were fitted with the footprint.
+fn scratch_of_a_block(cost: &Cost) -> f64 {
+    let Profile { buffer_bytes, loops, .. } = &*cost.profile;
+    match cost.residents {
+        Some(_) => buffer_bytes * loops.iter().map(Loop::part_of_grid).fold(1.0, f64::min),
+        None => footprint(&cost.profile),
+    }
 }
 
 /// The most words of messages that a thread polls at once.
@@ -200,7 +204,12 @@ impl Model {
             false => GridLimit::resident(occupancy, cost.pdl, cost.team),
         };
         let resident = limit.map_or(1, |own| own.largest_grid(cost.blocks));
-        f64::from(resident).min((self.scratch.0 as f64 / footprint(&cost.profile)).floor()).max(1.0)
+        f64::from(resident).min((self.scratch.0 as f64 / scratch_of_a_block(cost)).floor()).max(1.0)
+    }
+
+    /// The bytes of exchange buffers that its largest grid takes.
+    pub(crate) fn scratch_bytes(&self, cost: &Cost) -> f64 {
+        self.grid_limit(cost, self.registers(cost)) * scratch_of_a_block(cost)
     }
 
     /// The registers that a thread lacks. The assembler can do with fewer than it would like, but not
@@ -315,6 +324,9 @@ impl Call<'_> {
     fn parallel(&self, outer: &Loop, blocks: f64) -> f64 {
         let ((tiles, fill), fit) = (outer.extent(self.signature, self.words), &self.model.fit);
         let whole = self.work(&outer.body, fill);
+        let slowing =
+            1.0 + fit.padded_staging * outer.staged_padding(self.signature, self.words).powi(2);
+        let padded = |work: Work| Work { staged_bytes: slowing * work.staged_bytes, ..work };
         let rounds = (tiles / blocks).ceil();
         let fencing = ((rounds - 1.0) * outer.body.thread_fences).floor()
             * (self.crowding(tiles.min(blocks)) * self.warps() * fit.warp_fence
@@ -328,7 +340,7 @@ impl Call<'_> {
             )
         });
         let Some((own, splitting, inner, parts @ 2.0..)) = split else {
-            return self.run(whole, tiles, blocks, footprint(&outer.body)) + fencing;
+            return self.run(padded(whole), tiles, blocks, footprint(&outer.body)) + fencing;
         };
         let (longest, merges) = (
             self.iterations(own, fill, (inner / parts).ceil()),
@@ -339,9 +351,10 @@ impl Call<'_> {
             trips: longest.trips,
             ..self.iterations(own, fill, inner / parts)
         };
-        self.run(part, tiles * parts, blocks, 0.0)
+        self.run(padded(part), tiles * parts, blocks, 0.0)
             + self.grid_barrier(blocks)
             + merges * fit.trip
+            + if part.staged_bytes > 0.0 { fit.split_staging } else { 0.0 }
             + self.run(
                 whole.plus(-1.0, self.iterations(own, fill, inner)),
                 tiles,
@@ -394,7 +407,7 @@ impl Call<'_> {
             / (fit.product_efficiency * teraflops * 1e6);
         Work {
             multiplying,
-            staged_bytes: fill * own.staged_bytes,
+            staged_bytes: own.staged_bytes,
             waiting: (own.staged_trips * fit.stage_trip - multiplying).max(0.0)
                 + (trips + more(own.received_words, cost.poll_words)) * fit.trip
                 + own.crossings * crossing

@@ -26,6 +26,8 @@ pub struct Profile {
     pub link_stores: f64,
     /// How much of the exchange buffers the block goes through as it repeats the region.
     pub footprint_bytes: f64,
+    /// For a whole kernel, how much of them a block has. A rank that owns few tiles leaves much of that unused.
+    pub buffer_bytes: f64,
     /// The registers that a thread's loads from tensors fill, and those that its messages do.
     pub loaded_words: f64,
     pub received_words: f64,
@@ -65,6 +67,8 @@ pub struct Loop {
     pub share: Option<(Share, bool)>,
     /// The tensors that its staged products read, by their positions in the signature.
     pub factors: Vec<usize>,
+    /// For each axis, the part of its stages that holds factors which have that axis.
+    pub staged_along: Vec<f64>,
 }
 
 /// A loop loads ahead if so many tiles fit a batch's registers: the next one, and the present one widened.
@@ -88,6 +92,18 @@ impl Loop {
     /// The [`extent`] of all its axes.
     pub fn extent(&self, signature: &Signature, words: &[u64]) -> (f64, f64) {
         extent(&self.axes, signature, words)
+    }
+
+    /// The part of the blocks that are set aside for it, or one if none are.
+    pub fn part_of_grid(&self) -> f64 {
+        let own = self.share.filter(|own| own.1);
+        own.map_or(1.0, |(share, _)| f64::from(share.0) / f64::from(Share::WHOLE))
+    }
+
+    /// The part of its stages that lies beyond the factors' ends.
+    pub fn staged_padding(&self, signature: &Signature, words: &[u64]) -> f64 {
+        let absent = self.axes.chunks(1).map(|axis| 1.0 - extent(axis, signature, words).1);
+        absent.zip(&self.staged_along).map(|(absent, part)| absent * part).sum()
     }
 }
 

@@ -73,6 +73,7 @@ pub fn exchange(copies: f64, crossings: f64) -> Cost {
         only_reads: false,
         share: None,
         factors: vec![],
+        staged_along: vec![],
     };
     Cost {
         profile: Profile { loops: vec![rows], ..Profile::default() }.into(),

@@ -7,20 +7,54 @@ use tutti_abi::{Cut, Number, ScalarRole, Signature};
 use crate::chart::{Chart, midway};
 use crate::dispatch::DispatchKey;
 use crate::model::{Cost, Model};
+use crate::scratch::ScratchLimit;
 
-/// Each has to be compiled, and takes its share of the scratch.
-const MOST_VARIANTS: usize = 4;
-/// Another variant must bring the mean time down by this factor, or the time of some call by the next.
+/// Another variant must bring the mean time down by this factor, unless it is worth having for some call.
 const WORTH_IN_THE_MEAN: f64 = 1.03;
-const WORTH_AT_ONE_CALL: f64 = 1.3;
 /// Times within this factor count as the same.
 const NO_GAIN: f64 = 1.03;
-/// The lengths that are tried for dimensions that cannot choose, since ranks need not agree on them.
-const UNKNOWN_LENGTHS: [u64; 3] = [1 << 10, 1 << 13, 1 << 16];
 /// Calls whose tensors have fewer or more bytes on a rank have no say in which variants there are.
 const USUAL_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 29;
 /// The part of all calls that are taken to follow a kernel that lets them start early.
 const STARTING_EARLY: f64 = 0.5;
+
+/// How closely a plan follows the shapes of the calls.
+struct Detail {
+    /// Each has to be compiled, and takes its share of the scratch.
+    most_variants: usize,
+    /// The factor by which another variant must bring some call's time down.
+    worth_at_one_call: f64,
+    /// The lengths that are tried for a second dimension, as powers of two.
+    column_bits: &'static [u32],
+    /// The same for dimensions that cannot choose, since ranks need not agree on them.
+    unknown_bits: [u32; 3],
+    /// Calls whose second dimension is shorter have no say in which variants there are.
+    usual_columns: u64,
+}
+
+impl Detail {
+    const USUAL: Self = Self {
+        most_variants: 4,
+        worth_at_one_call: 1.3,
+        column_bits: &[4, 6, 8, 10, 12, 14, 16, 18, 20, 22],
+        unknown_bits: [10, 13, 16],
+        usual_columns: 0,
+    };
+    /// A staged product's block has a multiprocessor to itself, and is slowed by a tile of too many rows.
+    /// So the best tile changes with each doubling of the rows or the columns.
+    const STAGED: Self = Self {
+        most_variants: 6,
+        worth_at_one_call: 1.1,
+        column_bits: &[6, 8, 9, 10, 11, 12, 13, 14, 15, 17],
+        unknown_bits: [10, 12, 14],
+        usual_columns: 256,
+    };
+
+    fn of(candidates: &[Cost]) -> Self {
+        let is_staged = candidates.iter().any(|own| own.residents.is_some());
+        if is_staged { Self::STAGED } else { Self::USUAL }
+    }
+}
 
 /// Calls that must all get one variant.
 struct Sample {
@@ -39,17 +73,19 @@ pub fn choose(model: &Model, signature: &Signature, candidates: &[Cost]) -> Char
                 .then_some(scalar),
         );
     }
+    let detail = Detail::of(candidates);
     let lengths = |position: usize| -> Vec<u64> {
         match (axes.len(), position) {
             (count, _) if position >= count => vec![1],
             (1, _) => (0..=28).map(|bits| 1 << bits).collect(),
             (_, 0) => (0..=20).map(|bits| 1 << bits).collect(),
-            _ => (4..=22).step_by(2).map(|bits| 1 << bits).collect(),
+            _ => detail.column_bits.iter().map(|bits| 1 << bits).collect(),
         }
     };
     let (rows, columns) = (lengths(0), lengths(1));
     let places = rows.iter().flat_map(|&row| columns.iter().map(move |&column| [row, column]));
-    let samples: Vec<Sample> = places.map(|place| sample(signature, &axes, place)).collect();
+    let samples: Vec<Sample> =
+        places.map(|place| sample(signature, &axes, place, &detail)).collect();
     let times_at = |Sample { calls, .. }: &Sample| -> Vec<f64> {
         let time = |cost: &Cost, words: &Vec<u64>| {
             model.microseconds(cost, signature, words) - STARTING_EARLY * cost.early_start()
@@ -61,7 +97,10 @@ pub fn choose(model: &Model, signature: &Signature, candidates: &[Cost]) -> Char
     };
     let any_usual = samples.iter().any(|own| own.is_usual);
     let usual = samples.iter().filter(|own| own.is_usual || !any_usual);
-    let kept = cover(&usual.map(times_at).collect::<Vec<_>>());
+    // A staged product fills its grid at every size, and would lose blocks to another variant's buffers.
+    let claim = |cost: &Cost| cost.residents.map_or(0.0, |_| model.scratch_bytes(cost));
+    let claims: Vec<f64> = candidates.iter().map(claim).collect();
+    let kept = cover(&usual.map(times_at).collect::<Vec<_>>(), &claims, &detail);
     let best_at = |own: &Sample| {
         let total = |at: usize| {
             own.calls
@@ -99,8 +138,11 @@ pub fn choose(model: &Model, signature: &Signature, candidates: &[Cost]) -> Char
 /// polls for itself, so a grid beyond that only crowds the link, and the factor covers what the model underrates.
 pub fn enough_blocks(model: &Model, signature: &Signature, cost: &Cost) -> u32 {
     let (axes, lengths) = (cost.profile.scalars(), (8..=26).step_by(3).map(|bits| 1 << bits));
+    let detail = Detail::of(std::slice::from_ref(cost));
     let calls: Vec<Vec<u64>> = lengths
-        .flat_map(|length| sample(signature, &axes[..axes.len().min(1)], [length, 1]).calls)
+        .flat_map(|length| {
+            sample(signature, &axes[..axes.len().min(1)], [length, 1], &detail).calls
+        })
         .collect();
     let suffices = |&blocks: &u32| {
         let fewer = Cost { blocks, ..cost.clone() };
@@ -114,7 +156,7 @@ pub fn enough_blocks(model: &Model, signature: &Signature, cost: &Cost) -> u32 {
 }
 
 /// The calls in which the dimensions `axes` have these lengths. Scalars without a default are one.
-fn sample(signature: &Signature, axes: &[usize], place: [u64; 2]) -> Sample {
+fn sample(signature: &Signature, axes: &[usize], place: [u64; 2], detail: &Detail) -> Sample {
     let call = |unknown: u64| {
         let value = |name: &str| {
             let (index, scalar) =
@@ -137,15 +179,17 @@ fn sample(signature: &Signature, axes: &[usize], place: [u64; 2]) -> Sample {
             .max()
             .unwrap_or(0)
     };
-    let mut calls: Vec<Vec<u64>> = UNKNOWN_LENGTHS.map(call).into();
+    let mut calls: Vec<Vec<u64>> = detail.unknown_bits.map(|bits| call(1 << bits)).into();
     calls.dedup();
     let count = calls.iter().filter(|words| largest(words) <= 16 * USUAL_BYTES.end()).count();
     calls.truncate(count.max(1));
-    Sample { is_usual: calls.iter().any(|words| USUAL_BYTES.contains(&largest(words))), calls }
+    let is_usual = calls.iter().any(|words| USUAL_BYTES.contains(&largest(words)))
+        && (axes.len() < 2 || place[1] >= detail.usual_columns);
+    Sample { is_usual, calls }
 }
 
-/// The candidates to keep, given the logarithm of each one's time at each call.
-fn cover(times: &[Vec<f64>]) -> Vec<usize> {
+/// The candidates to keep, given the logarithm of each one's time at each call, and the scratch that each `claims`.
+fn cover(times: &[Vec<f64>], claims: &[f64], detail: &Detail) -> Vec<usize> {
     let best_of = |kept: &[usize], call: &Vec<f64>| {
         kept.iter().map(|&at| call[at]).fold(f64::INFINITY, f64::min)
     };
@@ -156,12 +200,17 @@ fn cover(times: &[Vec<f64>]) -> Vec<usize> {
         let behind = times.iter().zip(&ideal).map(|(call, ideal)| best_of(kept, call) - ideal);
         behind.map(|behind| behind + 2.0 * behind * behind).sum()
     };
+    let fits = |kept: &Vec<usize>| {
+        kept.len() == 1
+            || kept.iter().map(|&at| claims[at]).sum::<f64>() <= ScratchLimit::DEFAULT.0 as f64
+    };
     let with_best = |kept: &[usize]| {
-        let each = all.iter().map(|&next| [kept, &[next]].concat()).map(|kept| (loss(&kept), kept));
-        each.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(vec![], |(_, kept)| kept)
+        let each = all.iter().map(|&next| [kept, &[next]].concat()).filter(fits);
+        let best = each.map(|kept| (loss(&kept), kept)).min_by(|a, b| a.0.total_cmp(&b.0));
+        best.map_or(kept.to_vec(), |(_, kept)| kept)
     };
     let mut kept = with_best(&[]);
-    while kept.len() < MOST_VARIANTS {
+    while kept.len() < detail.most_variants {
         let mut more = with_best(&kept);
         // The earlier ones were compromises, and may now give way to specialists.
         for _ in 0..more.len() {
@@ -170,7 +219,8 @@ fn cover(times: &[Vec<f64>]) -> Vec<usize> {
         let gains: Vec<f64> =
             times.iter().map(|call| best_of(&kept, call) - best_of(&more, call)).collect();
         let mean = gains.iter().sum::<f64>() / gains.len() as f64;
-        if mean < WORTH_IN_THE_MEAN.ln() && gains.iter().all(|&gain| gain < WORTH_AT_ONE_CALL.ln())
+        if mean < WORTH_IN_THE_MEAN.ln()
+            && gains.iter().all(|&gain| gain < detail.worth_at_one_call.ln())
         {
             break;
         }
@@ -235,6 +285,19 @@ mod tests {
     fn a_small_gain_is_not_worth_a_variant() {
         let candidates = [exchange(2.0, 1.0), exchange(1.95, 1.02)];
         assert_eq!(choose(&model(), &with_fixed_rows(), &candidates).by_size.len(), 1);
+    }
+
+    #[test]
+    fn variants_that_cannot_share_the_scratch_are_not_kept_together() {
+        let times = [vec![0.0, 1.0, 0.5], vec![2.0, 0.0, 2.0]];
+        let kept = |claims: [f64; 3]| {
+            let mut kept = cover(&times, &claims.map(|mib| mib * 1048576.0), &Detail::STAGED);
+            kept.sort();
+            kept
+        };
+        assert_eq!(kept([30.0, 30.0, 1.0]), [0, 1]);
+        assert_eq!(kept([40.0, 30.0, 1.0]), [1, 2]);
+        assert_eq!(kept([70.0; 3]), [1]);
     }
 
     #[test]

@@ -5,7 +5,13 @@ import json
 from . import alone, fused, overlap, report
 from .workshop import from_command_line
 
-STEPS = {"bf16": alone.plain, "fp8": alone.scaled, "fused": fused.measure, "overlap": overlap.measure}
+STEPS = {
+    "bf16": alone.plain,
+    "batches": alone.batches,
+    "fp8": alone.scaled,
+    "fused": fused.measure,
+    "overlap": overlap.measure,
+}
 
 
 def main() -> None:

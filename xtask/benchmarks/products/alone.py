@@ -1,6 +1,7 @@
 """Products on one rank, back to back."""
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -15,6 +16,9 @@ from .workshop import SHAPES, Result, Workshop, random, rotating, verify, warm_u
 
 SCALED = Path(__file__).with_name("scaled_matmul.tutti")
 INVARIANT = ("--set", "batch-invariant=true")
+# The columns and the depth of Qwen3-32B's four linear layers on one of four ranks. The cost model is fitted to none of them.
+LAYERS = [(2560, 5120), (5120, 2048), (12800, 5120), (5120, 6400)]
+BATCHES = [1, 8, 24, 48, 96, 192, 512]
 
 
 class Contest:
@@ -45,6 +49,10 @@ class Contest:
         return {"shape": self.shape, **in_turns(self.ranks, launches)}
 
 
+def cublas(x: Tensor, w: Tensor, out: Tensor) -> None:
+    torch.mm(x, w.T, out=out)
+
+
 def tuned(workshop: Workshop, source: str | Path, shape: Shape, *options: str) -> Path:
     table = workshop.table(source, 1, shape, *options, "--back-to-back")
     return workshop.bundle(source, 1, *options, table=table)
@@ -56,13 +64,20 @@ def plain(workshop: Workshop) -> Iterator[Result]:
         contest = Contest(shape, torch.bfloat16)
         yield contest.hold(
             {
-                "cuBLAS": contest.theirs(lambda x, w, out: torch.mm(x, w.T, out=out)),
+                "cuBLAS": contest.theirs(cublas),
                 "Triton": contest.theirs(tiled.linear),
                 "Untuned": contest.ours(untuned),
                 "Tuned": contest.ours(tuned(workshop, "matmul", shape)),
                 "Batch-invariant": contest.ours(tuned(workshop, "matmul", shape, *INVARIANT)),
             }
         )
+
+
+def batches(workshop: Workshop) -> Iterator[Result]:
+    untuned = workshop.bundle("matmul", 1)
+    for (columns, depth), rows in product(LAYERS, BATCHES):
+        contest = Contest({"M": rows, "N": columns, "K": depth}, torch.bfloat16)
+        yield contest.hold({"cuBLAS": contest.theirs(cublas), "Untuned": contest.ours(untuned)})
 
 
 def scaled_at(workshop: Workshop, shape: Shape) -> Result:

@@ -21,14 +21,17 @@ const PRODUCT_TILES: [(u32, u32); 8] =
 const PRODUCT_DEPTHS: [u32; 3] = [32, 64, 128];
 /// For those that are staged: the threads, the rows and the columns, the lines of depth, and the stages. Tiles of
 /// 128 threads with few stages leave room for two blocks. Few rows are bound by reading the other factor.
-const STAGED_TILES: [[u32; 5]; 14] = [
+const STAGED_TILES: [[u32; 5]; 17] = [
     [256, 128, 256, 1, 4],
     [256, 256, 128, 1, 4],
     [256, 128, 128, 1, 6],
     [128, 128, 128, 1, 3],
+    [256, 64, 128, 2, 4],
+    [128, 64, 128, 1, 8],
     [128, 64, 128, 1, 4],
     [128, 64, 64, 1, 6],
     [128, 64, 64, 2, 6],
+    [256, 32, 128, 2, 5],
     [128, 32, 64, 2, 4],
     [128, 32, 64, 2, 8],
     [256, 16, 128, 2, 5],

@@ -30,6 +30,8 @@ const EXCHANGED_VECTORS: u32 = 16;
 const ROWS_IN_A_PRODUCT: u32 = 8;
 /// It has at most the elements of so many tiles of the product, since it waits for all of those.
 const MOST_PRODUCTS: u32 = 8;
+/// The same for a tile of whole rows. Small tiles of the product mean few rows, which should each have a block.
+const MOST_PRODUCTS_IN_ROWS: u32 = 2;
 
 pub fn run(kernel: &mut Kernel, config: &Config) {
     if kernel.has_flags_in_loops() {
@@ -143,12 +145,12 @@ fn size_exchange(
         _ => kernel.world.max(2),
     };
     let elements = config.threads * shapes.vector_width(kernel) * (EXCHANGED_VECTORS / parts);
-    let elements = elements.min(product.saturating_mul(MOST_PRODUCTS));
-    let most_rows = if axes.len() > 1 {
-        config.tile_size / config.width.unwrap_or(1) / ROWS_IN_A_PRODUCT
+    let (most_products, most_rows) = if axes.len() > 1 {
+        (MOST_PRODUCTS, config.tile_size / config.width.unwrap_or(1) / ROWS_IN_A_PRODUCT)
     } else {
-        u32::MAX
+        (MOST_PRODUCTS_IN_ROWS, u32::MAX)
     };
+    let elements = elements.min(product.saturating_mul(most_products));
     axes.sort_by_key(|&axis| axis != rows);
     for axis in axes {
         let over =

@@ -2,7 +2,7 @@
 
 mod copies;
 
-use tutti_abi::asynchronous::{Async, LINE_BYTES, WARPGROUP};
+use tutti_abi::asynchronous::{Async, WARPGROUP};
 use tutti_abi::{Access, Size, Tensor};
 use tutti_ir::block::{BlockKernel, BlockOp, BlockOpKind, HAS_STAGES};
 use tutti_ir::staging::Factor;
@@ -187,9 +187,8 @@ pub fn fill(code: &mut Builder, frame: &Frame, ring: Ring, filling: Filling, pro
         return fill_together(code, frame, ring, &fetches);
     };
     let start_copies = |code: &mut Builder| {
-        let lines: u32 =
-            fetches.iter().map(|own| own.factor.copied().iter().product::<u32>()).sum();
-        let (stage, bytes) = (ring.next(code), code.i32(lines * LINE_BYTES));
+        let copied = fetches.iter().map(|own| own.factor.copied_bytes()).sum();
+        let (stage, bytes) = (ring.next(code), code.i32(copied));
         code.start(Async::ArriveExpecting, &[], &[stage.full, bytes]);
         fetches.iter().zip(&words).for_each(|(own, &map)| own.copy_boxes(code, frame, map, stage));
     };

@@ -1,10 +1,12 @@
 //! The search, among candidates of which some are slow or broken, and the cost model's defaults.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tutti_abi::{Number, Signature};
 use tutti_bundle::{Platform, Program, Settings, Topology};
+use tutti_driver::{Builder, Kernel, Request};
 use tutti_ir::Verified;
 use tutti_runtime::Group;
 use tutti_tune::{Candidate, Entrant, Event, Finding, Method, Progress, Search, Space, TuneError};
@@ -20,6 +22,8 @@ pub fn register(suite: &mut Suite) {
     suite.on(Device::Cpu, "search::a_winner_that_loses_in_its_program_gives_way", confirming);
     suite.on(Device::Cpu, "search::processes_reach_one_winner", jointly);
     suite.test("search::the_model_switches_to_two_shot_where_others_do", switching);
+    suite.test("search::a_product_of_few_rows_gets_short_tiles_and_no_split", few_rows);
+    suite.test("search::the_scratch_leaves_a_fused_product_its_grid", scratch_of_products);
 }
 
 /// `flaw` 1 gives a wrong sum, 2 leaves rank 1 out of the collective, and 3 is right but very slow.
@@ -279,5 +283,42 @@ fn switching() {
             );
         }
         assert!(steps.len() <= 5, "{identity}: {steps:?}");
+    }
+}
+
+/// On an H200, a tile with many more rows than the call took up to twice as long, and so did a split of these.
+fn few_rows() {
+    let source = include_str!("../../../../dsl-examples/matmul.tutti");
+    let kernel = Kernel::parse("matmul.tutti", source, None).unwrap();
+    for world in [1, 4] {
+        let builder = Builder::new(&kernel, &Request::new(world, "sm_90")).unwrap();
+        let chart = builder.untuned(None).unwrap();
+        for (rows, columns) in [1, 8, 24, 64].into_iter().flat_map(|m| [(m, 2048), (m, 8192)]) {
+            let lengths = [("M", rows), ("N", columns), ("K", 4096)];
+            let scalars = lengths.map(|(name, length)| (name.into(), Number::Int(length))).into();
+            let choices = chart.at(&builder.instance.signature.words(&scalars).unwrap(), 0);
+            let [tile, width] =
+                ["block", "width"].map(|name| choices[name].parse::<i128>().unwrap());
+            assert!(
+                tile / width <= 16.max(3 * rows) && choices["split"] == "false",
+                "{world} ranks, {lengths:?}: {choices:?}"
+            );
+        }
+    }
+}
+
+/// With two groups side by side, each has 66 of an H100's multiprocessors.
+fn scratch_of_products() {
+    let platform = Platform { device: "any".into(), topology: Topology::Separate };
+    for (name, fixed) in [("matmul_all_reduce_rms_norm", "--set N=8192"), ("matmul_all_reduce", "")]
+    {
+        let program = compile(name, &format!("--target sm_90 --world 8 {fixed}")).remove(0);
+        let steps = &program.plan(&platform).unwrap().steps;
+        let used: BTreeSet<usize> = steps.iter().map(|step| step.variant).collect();
+        let rows = used.iter().filter_map(|&variant| program.variants[variant].mailboxes);
+        let bytes: u64 = rows
+            .map(|rows| rows.block_bytes * u64::from(rows.share.map_or(66, |share| share.of(66))))
+            .sum();
+        assert!(bytes > 0 && bytes <= 64 << 20, "{name} wants {bytes} bytes");
     }
 }
