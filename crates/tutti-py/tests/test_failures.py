@@ -144,10 +144,18 @@ def within_a_model(rank, world):
     assert fused._kernel("all_reduce", x) is not fused.comm.load("all_reduce", name="all_reduce")
 
 
-def test_frameworks_leave_multiprocessors_to_a_late_ranks_model():
+def test_frameworks_leave_multiprocessors_to_a_late_ranks_model(monkeypatch):
     first, second = (tutti._placement.Gpu(*own) for own in [("a", 132), ("b", 108)])
     assert tutti._placement.room_for_a_model([first, second]) == {}
-    assert tutti._placement.room_for_a_model([first] * 4 + [second] * 2)["blocks"] == "33"
+    assert tutti._placement.room_for_a_model([first] * 4 + [second] * 2)["blocks"] == "24"
+    # On an H200, three waiting grids of 32 shut out a cluster of 8, and grids of 24 did not. It has 8 GPCs.
+    for ranks in range(2, 17):
+        blocks = int(tutti._placement.room_for_a_model([first] * ranks)["blocks"])
+        assert 132 - (ranks - 1) * blocks > 8 * 7 and 0 < ranks * blocks <= 132
+    with monkeypatch.context() as patch:
+        patch.setenv("TUTTI_SHARED_BLOCKS", "33")
+        assert tutti._placement.room_for_a_model([first] * 4)["blocks"] == "33"
+        assert tutti._placement.room_for_a_model([first, second]) == {}
     passes(2, within_a_model, backend="tutti")
 
 

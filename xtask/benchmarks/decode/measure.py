@@ -88,6 +88,10 @@ def main(products: str, batches: list[int]) -> None:
     dist.init_process_group("gloo")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     comm = tutti.Communicator(side_by_side=1, deadline=DEADLINE.total_seconds())
+    if products != "cublas-whole":
+        # No product then needs more than its rank's share of a shared GPU.
+        multiprocessors = torch.cuda.get_device_properties().multi_processor_count
+        os.environ["TUTTI_SHARED_BLOCKS"] = str(multiprocessors // comm.world)
     norm, room = torch.compile(add_norm, dynamic=False), room_for_a_model(comm._loader.gpus)
     backends = {"NCCL": "nccl", "Tutti's collectives": "tutti"}
     groups = {name: dist.new_group(backend=own, timeout=DEADLINE) for name, own in backends.items()}

@@ -22,3 +22,8 @@ def max_bytes() -> int:
 def side_by_side() -> int:
     """How many communicators may run on a GPU at once, where a plug-in makes them."""
     return _number("TUTTI_SIDE_BY_SIDE", 2, "communicators")
+
+
+def shared_blocks(default: int) -> int:
+    """The largest grid of each rank, where ranks share a GPU."""
+    return _number("TUTTI_SHARED_BLOCKS", default, "blocks")

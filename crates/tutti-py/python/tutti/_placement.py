@@ -7,10 +7,12 @@ from typing import NamedTuple
 import torch
 import torch.distributed as dist
 
-from . import _native
+from . import _limits, _native
 from ._native import Error
 
 _DEADLINE = 600.0
+# cuBLAS launches clusters of up to 8 blocks, which need as many free multiprocessors in one GPC. A GPC has about 16.
+_CLUSTER, _GPC = 8, 16
 _made: Counter[str] = Counter()
 
 
@@ -37,13 +39,21 @@ def gpus_of(group: _native.Group, device: torch.device) -> list[Gpu]:
     return [Gpu(uuid, int(count)) for uuid, count in heard]
 
 
+def _harmless_grid(gpu: Gpu, ranks: int) -> int:
+    """At most an equal share, and so few blocks that some GPC has room for a cluster while all ranks but one wait."""
+    may_be_held = gpu.multiprocessors * (_GPC - _CLUSTER + 1) // _GPC
+    return max(min(gpu.multiprocessors // ranks, may_be_held // (ranks - 1)), 1)
+
+
 def room_for_a_model(gpus: list[Gpu]) -> dict[str, str]:
     """The choices under which ranks that share a GPU leave whole multiprocessors free while they wait.
 
     A late rank's product needs whole ones. A kernel that a dependent launch starts early could take them too.
     """
-    shares = [gpu.multiprocessors // ranks for gpu, ranks in Counter(gpus).items() if ranks > 1]
-    return {"blocks": str(max(min(shares), 1)), "team-size": "1", "pdl": "false"} if shares else {}
+    grids = [_harmless_grid(gpu, ranks) for gpu, ranks in Counter(gpus).items() if ranks > 1]
+    return (
+        {"blocks": str(_limits.shared_blocks(min(grids))), "team-size": "1", "pdl": "false"} if grids else {}
+    )
 
 
 def warn_of_idle_gpus(used: list[Gpu], rank: int, device: torch.device) -> None:
