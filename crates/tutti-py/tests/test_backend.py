@@ -195,7 +195,7 @@ def test_no_call_of_this_release_of_pytorch_is_left_out():
         name for name, method in methods if re.search(r"-> \S*Work$", method.__doc__ or "", re.MULTILINE)
     }
     assert "allreduce" in calls
-    # `reconfigure` moves no data, and is refused.
+    # `reconfigure` moves no data. Tutti does not support it, and it reaches only gloo.
     assert calls - vars(ProcessGroup).keys() <= {"reconfigure"}
 
 

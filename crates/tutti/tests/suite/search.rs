@@ -288,8 +288,7 @@ fn switching() {
 
 /// On an H200, a tile with many more rows than the call took up to twice as long, and so did a split of these.
 fn few_rows() {
-    let source = include_str!("../../../../dsl-examples/matmul.tutti");
-    let kernel = Kernel::parse("matmul.tutti", source, None).unwrap();
+    let kernel = Kernel::open("matmul", None).unwrap();
     for world in [1, 4] {
         let builder = Builder::new(&kernel, &Request::new(world, "sm_90")).unwrap();
         let chart = builder.untuned(None).unwrap();
